@@ -1,0 +1,1 @@
+"""The workstation's side of lathost: the `lathost` command and the work behind it."""

@@ -1,0 +1,3 @@
+from host.launch import main
+
+raise SystemExit(main())

@@ -1,0 +1,62 @@
+"""Parses the command line, runs one command and turns its failures into short messages."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from host.errors import UserError
+
+# Only the chosen command's module is imported, which keeps `--help` and `predict` quick to start.
+COMMANDS = {
+    "sweep": "measure a device and write its predictor",
+    "predict": "predict models' latency from a predictor",
+    "bench": "measure models on a device",
+    "validate": "show predicted beside measured latency",
+    "devices": "list the agents on this network",
+    "pair": "pair with an agent, once",
+    "bundle": "write the agent as one file",
+    "fusions": "show which operators a predictor's runtime fuses",
+    "fit": "fit a predictor from the workspace or from a CSV",
+    "adapt": "carry a predictor over to a similar device",
+    "export": "write the workspace's measurements as CSV",
+    "report": "write a predictor's report as one HTML file",
+    "check": "run a suite of models on devices",
+    "history": "show suite results by commit",
+    "tune": "find the fastest mix of precisions within an error budget",
+}
+
+
+def run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="lathost", description="Predict neural network latency on small devices.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in argv[:1]:
+            module = importlib.import_module(f"host.commands.{name}")
+            module.configure(command)
+    args = parser.parse_args(argv)
+
+    from predictor import LathostError
+
+    try:
+        return int(module.run(args))
+    except (UserError, LathostError) as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader of our output has gone; without this, Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1

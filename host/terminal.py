@@ -1,0 +1,34 @@
+"""What commands print: tables and JSON on stdout, messages on stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
+    """Columns whose index is in `right` are aligned right."""
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    for line in lines:
+        cells = [cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(line)]
+        print("  ".join(cells).rstrip())
+
+
+def printable(text: str) -> str:
+    """Names from models and devices must not steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def format_ms(latency_ms: float) -> str:
+    decimals = 4 if latency_ms < 0.1 else 3 if latency_ms < 1 else 2 if latency_ms < 100 else 1
+    return f"{latency_ms:.{decimals}f} ms"

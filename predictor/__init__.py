@@ -1,0 +1,3 @@
+from .errors import LathostError
+
+__all__ = ["LathostError"]

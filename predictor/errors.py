@@ -1,0 +1,19 @@
+"""The one family of exceptions that the library raises."""
+
+from __future__ import annotations
+
+
+class LathostError(Exception):
+    """Base of every error here. The message names the cause and, below it, the next step."""
+
+
+class ModelError(LathostError):
+    """The model is damaged, of an unknown format, or has a cost that cannot be known before it runs."""
+
+
+class PredictorFileError(LathostError):
+    """The predictor file is missing, damaged or of a newer format."""
+
+
+class UnmeasuredError(LathostError):
+    """The model uses operators or precisions that the predictor has not measured."""

@@ -1,0 +1,80 @@
+"""What a host asks a device to time, and what comes back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Dict, Optional, Tuple, Union
+
+
+@dataclass(frozen=True)
+class Fill:
+    """`count` values between `low` and `high` (both included), which the agent makes up from `seed`."""
+
+    count: int
+    dtype: str
+    low: float
+    high: float
+    seed: int = 0
+
+
+# A model is the concatenation of its pieces, so that weights nobody cares about never cross the wire.
+Piece = Union[bytes, Fill]
+
+
+@dataclass(frozen=True)
+class Array:
+    """A tensor's values, little-endian and row-major."""
+
+    dtype: str
+    shape: Tuple[int, ...]
+    data: Piece
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    """How every job of one batch is run."""
+
+    runtime: str = "tflite"
+    threads: int = 1
+    cores: Tuple[int, ...] = ()  # empty: the agent's fastest
+    settings: Dict[str, str] = field(default_factory=dict)  # the runtime's own, such as a provider
+
+
+@dataclass(frozen=True)
+class Job:
+    """Load one model, run it once untimed, warm it up, then time it.
+
+    Warm-up lasts `warmup_runs` and at least `warmup_ms`. Timing stops at `max_runs`, or earlier once
+    `min_runs` are done and `burst_ms` has passed.
+    """
+
+    id: int
+    model: Tuple[Piece, ...]
+    burst_ms: float = 1.0
+    min_runs: int = 2
+    max_runs: int = 1000
+    warmup_runs: int = 0
+    warmup_ms: float = 0.0
+    timeout_s: float = 60.0
+    # By input name. An array's shape resizes its input; inputs left out get values valid for their type.
+    inputs: Dict[str, Array] = field(default_factory=dict)
+    signature: Optional[str] = None
+    want_outputs: bool = False
+    want_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """One job's outcome: every raw sample, or the reason why there is none."""
+
+    id: int
+    samples_ns: Tuple[int, ...] = ()
+    load_ns: int = 0
+    first_run_ns: int = 0
+    total_ns: int = 0  # all the device time that the job took, filling and freeing included
+    error: Optional[str] = None
+    # Operators that the runtime's accelerated path left to its fallback; None where it does not say.
+    fallback_ops: Optional[int] = None
+    disturbed: bool = False  # the device was throttled, or the worker lost its core, during the burst
+    outputs: Dict[str, Array] = field(default_factory=dict)
+    peak_memory_bytes: Optional[int] = None
