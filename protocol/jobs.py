@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Dict, Optional, Tuple, Union
+from typing import Dict, Iterator, Optional, Tuple, Union
+
+# The types that a Fill can have, with their sizes in bytes. An Array of literal bytes may also be a "string".
+ITEM_BYTES = {
+    "bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "int32": 4, "uint32": 4,
+    "float32": 4, "int64": 8, "uint64": 8, "float64": 8, "complex64": 8, "complex128": 16,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -17,13 +23,21 @@ class Fill:
     seed: int = 0
 
 
+@dataclass(frozen=True)
+class Upload:
+    """Stands on the wire for large literal bytes, which travel once and apart from the job."""
+
+    sha256: bytes
+    size_bytes: int
+
+
 # A model is the concatenation of its pieces, so that weights nobody cares about never cross the wire.
-Piece = Union[bytes, Fill]
+Piece = Union[bytes, Fill, Upload]
 
 
 @dataclass(frozen=True)
 class Array:
-    """A tensor's values, little-endian and row-major."""
+    """A tensor's values, little-endian and row-major. Strings are UTF-8, with a zero byte after each."""
 
     dtype: str
     shape: Tuple[int, ...]
@@ -61,6 +75,13 @@ class Job:
     signature: Optional[str] = None
     want_outputs: bool = False
     want_memory: bool = False
+    # What the model needs beyond its own bytes, if the host knows: a device without that much free skips the job.
+    activation_bytes: int = 0
+
+    def pieces(self) -> Iterator[Piece]:
+        yield from self.model
+        for array in self.inputs.values():
+            yield array.data
 
 
 @dataclass(frozen=True)
@@ -78,3 +99,9 @@ class Result:
     disturbed: bool = False  # the device was throttled, or the worker lost its core, during the burst
     outputs: Dict[str, Array] = field(default_factory=dict)
     peak_memory_bytes: Optional[int] = None
+
+
+def piece_bytes(piece: Piece) -> int:
+    if isinstance(piece, Fill):
+        return piece.count * ITEM_BYTES[piece.dtype]
+    return piece.size_bytes if isinstance(piece, Upload) else len(piece)

@@ -1,0 +1,1 @@
+"""Runs on the device: serves paired hosts, times their models and reports the device's condition."""

@@ -1,0 +1,143 @@
+"""Runs one job in the worker: load, first run, warm-up, timed burst."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter_ns, thread_time_ns
+from typing import Any, Callable
+
+from device_agent import hardware, values
+from device_agent.runtimes import Config, Runtime
+from protocol import ITEM_BYTES, Fill, Job, Result, RuntimeOptions, piece_bytes
+from protocol.limits import MAX_MODEL_BYTES, MAX_REPLY_BYTES, MAX_RUNS
+
+if sys.platform == "linux":
+    import resource
+
+# Timer ticks and interrupts take far less than this share of a burst; a competing process takes far more.
+_LOST_SHARE = 0.1
+# A model is in memory as its file and as the runtime's repacked weights; an input, as our array and its tensor.
+_COPIES = 2
+# Less than this is not worth a look at /proc/meminfo, which costs as much as a small kernel.
+_SURELY_FITS_BYTES = 16 << 20
+_MAX_ERROR_CHARS = 600
+
+
+def run_job(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config, uploads: Path) -> Result:
+    started = perf_counter_ns()
+    try:
+        _admit(job)
+        found = _measure(job, runtime, options, config, uploads)
+    except MemoryError:
+        found = {"error": "the device ran out of memory"}
+    except Exception as error:  # a runtime may raise anything, and it must cost only this job
+        found = {"error": describe_error(runtime, error)}
+    return Result(job.id, total_ns=perf_counter_ns() - started, **found)
+
+
+def describe_error(runtime: Runtime, error: Exception) -> str:
+    return " ".join(runtime.explain(str(error) or type(error).__name__).split())[:_MAX_ERROR_CHARS]
+
+
+def _admit(job: Job) -> None:
+    size = 0
+    for piece in job.pieces():
+        if isinstance(piece, Fill) and (piece.dtype not in ITEM_BYTES or piece.count < 0 or piece.low > piece.high):
+            raise ValueError(f"the job has an impossible {piece}")
+        size += piece_bytes(piece)
+    if size > MAX_MODEL_BYTES:
+        raise ValueError(f"the model and its inputs are over the limit of {MAX_MODEL_BYTES >> 30} GB")
+    if job.min_runs > MAX_RUNS:
+        raise ValueError(f"a job is limited to {MAX_RUNS} runs")
+    _require_memory(_COPIES * size + job.activation_bytes)
+
+
+def _require_memory(needed_bytes: int) -> None:
+    if needed_bytes < _SURELY_FITS_BYTES:
+        return
+    free = hardware.available_memory_bytes()
+    if free is not None and needed_bytes > free:
+        _return_free_heap()
+        free = hardware.available_memory_bytes() or 0
+        if needed_bytes > free:
+            raise ValueError(f"skipped: it needs about {needed_bytes >> 20} MB of memory and {free >> 20} MB is free")
+
+
+def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config, uploads: Path) -> dict[str, Any]:
+    baseline_bytes = _reset_peak_memory() if job.want_memory else None
+    content = values.join(job.model, uploads)
+    started = perf_counter_ns()
+    model = runtime.load(content, job.signature, options, config)
+    load_ns = perf_counter_ns() - started
+    _require_memory(_COPIES * values.input_bytes(model.inputs, job.inputs))
+    inputs = values.input_values(model.inputs, job.inputs, uploads)
+    started = perf_counter_ns()
+    model.set_inputs(inputs)
+    loaded = perf_counter_ns()
+    own_ns = model.invoke()
+    first_run_ns = perf_counter_ns() - loaded
+    self_timed = type(own_ns) is int
+    found: dict[str, Any] = {
+        "load_ns": load_ns + loaded - started,
+        "first_run_ns": own_ns if self_timed else first_run_ns,
+    }
+    if job.want_outputs:
+        # Those of the first run: a model with state gives others after it, depending on how many runs fit.
+        outputs = model.outputs()
+        if sum(output.nbytes for output in outputs.values()) > MAX_REPLY_BYTES - (8 << 20):
+            raise ValueError(f"the outputs do not fit a reply of {MAX_REPLY_BYTES >> 20} MB")
+        found["outputs"] = {name: values.to_array(output) for name, output in outputs.items()}
+    if job.warmup_runs or job.warmup_ms:
+        _burst(model.invoke, self_timed, job.warmup_runs, MAX_RUNS, job.warmup_ms)
+    before = _scheduling()
+    found["samples_ns"] = _burst(model.invoke, self_timed, job.min_runs, min(job.max_runs, MAX_RUNS), job.burst_ms)
+    wall_ns, cpu_ns, preempted, slept = (now - then for now, then in zip(_scheduling(), before))
+    # A runtime that waits for a GPU or for its other threads gives the core up by choice.
+    found["disturbed"] = wall_ns - cpu_ns > _LOST_SHARE * wall_ns + 20_000 and preempted >= slept
+    found["fallback_ops"] = model.fallback_ops()
+    if baseline_bytes is not None:
+        found["peak_memory_bytes"] = max(0, (_own_memory("VmHWM") or 0) - baseline_bytes)
+    return found
+
+
+def _burst(invoke: Callable[[], Any], self_timed: bool, min_runs: int, max_runs: int, ms: float) -> tuple[int, ...]:
+    samples: list[int] = []
+    clock = perf_counter_ns
+    deadline = clock() + int(ms * 1e6)
+    for done in range(1, max_runs + 1):
+        start = clock()
+        own_ns = invoke()
+        end = clock()
+        samples.append(own_ns if self_timed else end - start)
+        if end >= deadline and done >= min_runs:
+            break
+    return tuple(samples)
+
+
+def _scheduling() -> tuple[int, int, int, int]:
+    """Wall time, this thread's CPU time, and how often it has been preempted and has slept."""
+    if sys.platform != "linux":
+        return 0, 0, 0, 0
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return perf_counter_ns(), thread_time_ns(), usage.ru_nivcsw, usage.ru_nvcsw
+
+
+def _return_free_heap() -> None:
+    with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _reset_peak_memory() -> int | None:
+    _return_free_heap()
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    return _own_memory("VmRSS")
+
+
+def _own_memory(key: str) -> int | None:
+    return hardware.kilobyte_field("proc/self/status", key)

@@ -1,0 +1,66 @@
+"""The `local` device: an agent process of our own on loopback, with a pairing code that only we know."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import protocol
+from host.devices.link import Address, Link
+from host.errors import UserError
+from protocol.limits import SILENCE_S
+from protocol.pairing import new_code
+
+# The agent is the one beside this package, even under a Python that has no lathost installed.
+_ENTRY = "import sys; sys.path[0] = sys.argv.pop(); from device_agent.cli import main; sys.exit(main())"
+
+
+class LocalAgent:
+    def __init__(self, python: str, agent_args: Sequence[str]) -> None:
+        self._command = [python, "-c", _ENTRY, "--local", *agent_args, str(Path(protocol.__file__).parent.parent)]
+        self._id = "local-" + hashlib.sha256(platform.node().encode()).hexdigest()[:10]
+        self._code = new_code()
+        self._process: subprocess.Popen[str] | None = None
+        self._port = 0
+
+    def connect(self) -> Link:
+        """Starts the agent afresh: if it was running, its link has failed."""
+        self.close()
+        self._start()
+        link = Link(Address("127.0.0.1", self._port), SILENCE_S)
+        link.secure(self._code)
+        return link
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            try:
+                process.communicate(timeout=3)  # it ends with its stdin, and so also when we are killed
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.communicate()
+
+    def _start(self) -> None:
+        pipe = subprocess.PIPE
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=log, text=True)
+            except OSError as error:
+                raise UserError(f"cannot run {self._command[0]}: {error.strerror}", "Name a Python.") from error
+            self._process = process
+            assert process.stdin and process.stdout
+            # On stdin, because other users can read a command line.
+            with suppress(OSError):
+                print(self._id, self._code, file=process.stdin, flush=True)
+            answer = process.stdout.readline().strip()
+            if not answer.isdigit():
+                self.close()
+                log.seek(0)
+                cause = log.read().strip().rpartition("\n")[2]
+                raise UserError(f"the local agent did not start: {cause}", "Try: python -m device_agent --check")
+        self._port = int(answer)

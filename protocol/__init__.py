@@ -1,0 +1,24 @@
+"""What a host and an agent say to each other. Bytes in, messages out: nothing here does I/O."""
+
+from protocol.codec import ProtocolError
+from protocol.device import Condition, DeviceInfo, RuntimeInfo
+from protocol.framing import FrameReader, frame
+from protocol.jobs import ITEM_BYTES, Array, Fill, Job, Piece, Result, RuntimeOptions, Upload, piece_bytes
+
+__all__ = [
+    "ITEM_BYTES",
+    "Array",
+    "Condition",
+    "DeviceInfo",
+    "Fill",
+    "FrameReader",
+    "Job",
+    "Piece",
+    "ProtocolError",
+    "Result",
+    "RuntimeInfo",
+    "RuntimeOptions",
+    "Upload",
+    "frame",
+    "piece_bytes",
+]
