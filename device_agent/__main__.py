@@ -1,3 +1,8 @@
-from device_agent.cli import main
+import sys
 
-raise SystemExit(main())
+try:
+    from device_agent.cli import main
+except ModuleNotFoundError as error:
+    sys.exit(f"error: the agent needs {error.name}\n  Run: {sys.executable} -m pip install {error.name}")
+
+sys.exit(main())

@@ -48,6 +48,14 @@ class Agent:
         self._has_spare_core = True
         self._core = hardware.CORES[-1]
 
+    def list_runtimes(self) -> None:
+        """For the card, before any host has come."""
+        worker = Supervisor(self._scratch, self._config)
+        try:
+            self.runtimes = worker.installed()
+        finally:
+            worker.stop()
+
     def card(self) -> Card:
         runtimes = tuple(f"{runtime.name} {runtime.version}" for runtime in self.runtimes)
         temperature_c, busy = self._sensors.temperature_c(), self._lease.locked()
@@ -100,9 +108,9 @@ class Agent:
         if isinstance(request, Run):
             return self._run(request, worker)
         self.runtimes = worker.installed()
-        return Welcome(self.describe(), self._sensors.condition(self._core))
+        return Welcome(self._describe(), self._sensors.condition(self._core))
 
-    def describe(self) -> DeviceInfo:
+    def _describe(self) -> DeviceInfo:
         cores = hardware.usable_cores()
         big = hardware.big_cores(cores)
         self._core = big[-1]

@@ -21,6 +21,11 @@ from protocol.pairing import NONCE_BYTES, Transcript
 MAX_STRANGERS = 64
 
 
+def listen(bind: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in bind else socket.AF_INET
+    return socket.create_server((bind, port), family=family, backlog=256, dualstack_ipv6=bind == "::")
+
+
 @dataclass(eq=False)
 class _Stranger:
     handle: socket.socket  # a second handle on the connection, which survives its wrapping in TLS
@@ -61,9 +66,10 @@ class Door:
             leaving = [stranger for stranger in self._strangers if stranger.deadline < time.monotonic()]
             if not leaving and len(self._strangers) > MAX_STRANGERS:
                 crowd = Counter(stranger.address for stranger in self._strangers)
-                older = self._strangers[: MAX_STRANGERS // 2]
-                busiest = [s for s in self._strangers if crowd[s.address] == max(crowd.values())]
-                leaving = [min([s for s in busiest if s in older] or busiest, key=lambda s: s.steps)]
+                busiest = crowd.most_common(1)[0][0]
+                theirs = [stranger for stranger in self._strangers if stranger.address == busiest]
+                # Of that address's older half, the one that has got least far.
+                leaving = [min(theirs[: len(theirs) // 2 + 1], key=lambda stranger: stranger.steps)]
             for stranger in leaving:
                 self._strangers.remove(stranger)
                 hang_up(stranger.handle)

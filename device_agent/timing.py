@@ -32,7 +32,7 @@ def run_job(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config,
         _admit(job)
         found = _measure(job, runtime, options, config, uploads)
     except MemoryError:
-        found = {"error": "the device ran out of memory"}
+        found = {"error": "skipped: it needs more memory than the device has free"}
     except Exception as error:  # a runtime may raise anything, and it must cost only this job
         found = {"error": describe_error(runtime, error)}
     return Result(job.id, total_ns=perf_counter_ns() - started, **found)
@@ -52,10 +52,7 @@ def _admit(job: Job) -> None:
         raise ValueError(f"the model and its inputs are over the limit of {MAX_MODEL_BYTES >> 30} GB")
     if job.min_runs > MAX_RUNS:
         raise ValueError(f"a job is limited to {MAX_RUNS} runs")
-    _require_memory(_COPIES * size + job.activation_bytes)
-
-
-def _require_memory(needed_bytes: int) -> None:
+    needed_bytes = _COPIES * size + job.activation_bytes
     if needed_bytes < _SURELY_FITS_BYTES:
         return
     free = hardware.available_memory_bytes()
@@ -72,7 +69,6 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
     started = perf_counter_ns()
     model = runtime.load(content, job.signature, options, config)
     load_ns = perf_counter_ns() - started
-    _require_memory(_COPIES * values.input_bytes(model.inputs, job.inputs))
     inputs = values.input_values(model.inputs, job.inputs, uploads)
     started = perf_counter_ns()
     model.set_inputs(inputs)

@@ -91,9 +91,3 @@ def to_array(values: np.ndarray) -> Array:
         texts = (item.encode() if isinstance(item, str) else bytes(item) for item in values.flat)
         return Array("string", values.shape, b"".join(text + b"\0" for text in texts))
     return Array(values.dtype.name, values.shape, values.tobytes())
-
-
-def input_bytes(inputs: Sequence[Input], given: Mapping[str, Array]) -> int:
-    """How large the inputs that the agent has to make up would be."""
-    made_up = (wanted for wanted in inputs if given.keys().isdisjoint(wanted.names))
-    return sum(math.prod(wanted.shape) * ITEM_BYTES.get(wanted.dtype, 16) for wanted in made_up)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from device_agent import hardware, runtimes, timing
 from device_agent.runtimes import Config
-from protocol import FrameReader, RuntimeInfo, frame
+from protocol import FrameReader, RuntimeInfo, RuntimeOptions, frame
 from protocol.limits import MAX_REQUEST_BYTES
 from protocol.messages import Probe, Refusal, Run, Runtimes, Working
 
@@ -53,6 +53,20 @@ def _be_expendable() -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 
 
+def _forbid_swapping(options: RuntimeOptions) -> None:
+    """Makes an allocation beyond the free memory fail, for needs that show only once a model is loaded."""
+    if sys.platform != "linux" or hardware.ANDROID:
+        return
+    import resource
+
+    free, held = hardware.available_memory_bytes(), hardware.kilobyte_field("proc/self/status", "VmData")
+    ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    # Settings choose accelerators, whose drivers reserve far more than they ever touch.
+    if free and held and not options.settings:
+        with suppress(ValueError, OverflowError):  # the owner's own limit, or a 32-bit address space, is lower still
+            resource.setrlimit(resource.RLIMIT_DATA, (held + free, ceiling))
+
+
 def _installed(config: Config) -> tuple[RuntimeInfo, ...]:
     found = []
     for name in runtimes.names():
@@ -81,6 +95,7 @@ def _run(request: Run, config: Config, scratch: Path) -> Working | Refusal:
     except OSError:
         return Refusal(f"cores {list(options.cores)} are offline or denied to the agent")
     runtime = runtimes.find(options.runtime)
+    _forbid_swapping(options)
     gc.disable()
     with open(scratch / "journal", "ab", buffering=0) as journal:
         for job in request.jobs:

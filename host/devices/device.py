@@ -16,6 +16,7 @@ from typing import Protocol, TypeVar
 from host.devices.link import LINK_ERRORS, Link
 from host.devices.local import LocalAgent
 from host.devices.packing import Packer
+from host.devices.remote import RemoteAgent
 from host.errors import UserError
 from host.terminal import printable, say
 from protocol import Condition, DeviceInfo, Job, ProtocolError, Result, RuntimeInfo, RuntimeOptions
@@ -45,7 +46,7 @@ class Route(Protocol):
 @contextmanager
 def open_device(spec: str = "local", python: str = sys.executable, agent_args: Sequence[str] = ()) -> Iterator[Device]:
     """`spec` is `local`, `host:port` or a discovered name. `python` and `agent_args` start the local agent."""
-    route: Route = LocalAgent(python, agent_args)
+    route: Route = LocalAgent(python, agent_args) if spec == "local" else RemoteAgent(spec)
     try:
         device = Device(spec, route)
         try:

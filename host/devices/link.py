@@ -55,6 +55,14 @@ class Link:
             raise
 
     def secure(self, code: str) -> None:
+        """Opens the tunnel, in which each end proves that it knows `code`. A link that fails here is closed."""
+        try:
+            self._prove(code)
+        except BaseException:
+            self.close()
+            raise
+
+    def _prove(self, code: str) -> None:
         context, certificate = _fresh_tls()
         self._socket.settimeout(SILENCE_S)
         self.send(StartTls())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import platform
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -16,23 +17,23 @@ from host.errors import UserError
 from protocol.limits import SILENCE_S
 from protocol.pairing import new_code
 
+SOURCE_ROOT = Path(protocol.__file__).parent.parent
 # The agent is the one beside this package, even under a Python that has no lathost installed.
-_ENTRY = "import sys; sys.path[0] = sys.argv.pop(); from device_agent.cli import main; sys.exit(main())"
+_ENTRY = "import sys; sys.path[0] = sys.argv.pop(); import device_agent.__main__"
 
 
 class LocalAgent:
     def __init__(self, python: str, agent_args: Sequence[str]) -> None:
-        self._command = [python, "-c", _ENTRY, "--local", *agent_args, str(Path(protocol.__file__).parent.parent)]
+        self._command = [python, "-c", _ENTRY, *agent_args]
         self._id = "local-" + hashlib.sha256(platform.node().encode()).hexdigest()[:10]
         self._code = new_code()
         self._process: subprocess.Popen[str] | None = None
-        self._port = 0
+        self._scratch = ""
 
     def connect(self) -> Link:
         """Starts the agent afresh: if it was running, its link has failed."""
         self.close()
-        self._start()
-        link = Link(Address("127.0.0.1", self._port), SILENCE_S)
+        link = Link(Address("127.0.0.1", self._start()), SILENCE_S)
         link.secure(self._code)
         return link
 
@@ -44,12 +45,15 @@ class LocalAgent:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.communicate()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)  # both remove it, as either may be killed
 
-    def _start(self) -> None:
-        pipe = subprocess.PIPE
+    def _start(self) -> int:
+        self._scratch = tempfile.mkdtemp(prefix="lathost-")
+        command, pipe = [*self._command, "--local", self._scratch, str(SOURCE_ROOT)], subprocess.PIPE
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
-                process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=log, text=True)
+                process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
             except OSError as error:
                 raise UserError(f"cannot run {self._command[0]}: {error.strerror}", "Name a Python.") from error
             self._process = process
@@ -63,4 +67,4 @@ class LocalAgent:
                 log.seek(0)
                 cause = log.read().strip().rpartition("\n")[2]
                 raise UserError(f"the local agent did not start: {cause}", "Try: python -m device_agent --check")
-        self._port = int(answer)
+        return int(answer)

@@ -1,0 +1,23 @@
+"""`lathost bundle`: write the agent as one file."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from host.devices.bundle import bundle
+from host.files import write_atomically
+from host.terminal import say
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    default = Path("lathost-agent.pyz")
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, default=default, help="default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> int:
+    content = bundle()
+    write_atomically(args.output, content, mode=0o777)
+    say(f"Wrote {args.output} ({len(content) / 1000:.0f} KB). Copy it to the device, and there:")
+    say(f"  python3 {args.output.name} --check")
+    return 0
