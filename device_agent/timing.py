@@ -39,7 +39,8 @@ def run_job(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config,
 
 
 def describe_error(runtime: Runtime, error: Exception) -> str:
-    return " ".join(runtime.explain(str(error) or type(error).__name__).split())[:_MAX_ERROR_CHARS]
+    message = str(error) or f"the runtime failed without a word ({type(error).__name__}), as it does when out of memory"
+    return " ".join(runtime.explain(message).split())[:_MAX_ERROR_CHARS]
 
 
 def _admit(job: Job) -> None:

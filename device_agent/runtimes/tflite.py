@@ -13,7 +13,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from device_agent.hardware import ANDROID
+from device_agent.hardware import ANDROID, arch
 from device_agent.runtimes import Config, Input
 from protocol import RuntimeInfo, RuntimeOptions
 
@@ -67,7 +67,7 @@ def explain(message: str) -> str:
 def install_command() -> str:
     if ANDROID:
         return "pkg install python-numpy python-tflite-runtime"
-    if sys.version_info >= (3, 10) and platform.machine() != "armv7l":
+    if sys.version_info >= (3, 10) and arch() != "armv7l":
         return "pip install --upgrade ai-edge-litert"
     # The ARM wheels of 2.14 need glibc 2.34, which Bullseye and JetPack 5 lack.
     glibc = tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))

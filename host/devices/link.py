@@ -101,9 +101,12 @@ class Link:
 
 def _fresh_tls() -> tuple[ssl.SSLContext, bytes]:
     """The host takes TLS's server role, because only it has a library that can make a certificate."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
+    try:
+        from cryptography import x509
+        from cryptography.hazmat.primitives import hashes, serialization
+        from cryptography.hazmat.primitives.asymmetric import ec
+    except ImportError as error:  # left out on machines that are usually boards
+        raise UserError("a host needs the cryptography package", "Run: pip install cryptography") from error
 
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "lathost")])
