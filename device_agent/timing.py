@@ -39,7 +39,7 @@ def run_job(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config,
 
 
 def describe_error(runtime: Runtime, error: Exception) -> str:
-    message = str(error) or f"the runtime failed without a word ({type(error).__name__}), as it does when out of memory"
+    message = str(error) or f"silent {type(error).__name__} in the runtime"
     return " ".join(runtime.explain(message).split())[:_MAX_ERROR_CHARS]
 
 

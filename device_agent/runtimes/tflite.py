@@ -28,7 +28,8 @@ _CAUSES = {
     r"(quantized_dimension must.*?Was \d+)\.\s*Tensor (\d+)": r"tensor \2 has invalid quantisation parameters (\1); "
     "convert the model again",
     r"builtin opcode '(\w+)' version '(\d+)'": r"the model needs version \2 of \1; install a newer runtime",
-    r"identifier|not a valid Flatbuffer": "the file is damaged, or is not a TFLite model",
+    r"identifier|not a valid Flatbuffer|^silent ValueError": "the file is damaged, or is not a TFLite model",
+    r"^silent RuntimeError": "the runtime failed without saying why, as it does when memory runs out",
     r"_ARRAY_API|multiarray failed to import": "tflite-runtime needs numpy older than 2",
 }
 
