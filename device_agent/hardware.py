@@ -139,6 +139,11 @@ def pin(cores: Sequence[int]) -> None:
                 os.sched_setaffinity(int(thread), cores)
 
 
+def is_pinned(cores: Sequence[int]) -> bool:
+    """Android moves an app that leaves the screen to the little cores, pinned or not."""
+    return not _CAN_PIN or not cores or os.sched_getaffinity(0) <= set(cores)
+
+
 @contextmanager
 def unpinned() -> Iterator[None]:
     """Gives this thread, and so any process that it starts, all of the agent's cores for a moment."""

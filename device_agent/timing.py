@@ -17,8 +17,8 @@ from protocol.limits import MAX_MODEL_BYTES, MAX_REPLY_BYTES, MAX_RUNS
 if sys.platform == "linux":
     import resource
 
-# Timer ticks and interrupts take far less than this share of a burst; a competing process takes far more.
-_LOST_SHARE = 0.1
+# Interrupts take far less than this share of a burst, plus one's length; a competing process takes far more.
+_LOST_SHARE, _INTERRUPT_NS = 0.1, 20_000
 # A model is in memory as its file and as the runtime's repacked weights; an input, as our array and its tensor.
 _COPIES = 2
 # Less than this is not worth a look at /proc/meminfo, which costs as much as a small kernel.
@@ -93,7 +93,8 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
     found["samples_ns"] = _burst(model.invoke, self_timed, job.min_runs, min(job.max_runs, MAX_RUNS), job.burst_ms)
     wall_ns, cpu_ns, preempted, slept = (now - then for now, then in zip(_scheduling(), before))
     # A runtime that waits for a GPU or for its other threads gives the core up by choice.
-    found["disturbed"] = wall_ns - cpu_ns > _LOST_SHARE * wall_ns + 20_000 and preempted >= slept
+    shared = wall_ns - cpu_ns > _LOST_SHARE * wall_ns + _INTERRUPT_NS and preempted >= slept
+    found["disturbed"] = shared or not hardware.is_pinned(options.cores)
     found["fallback_ops"] = model.fallback_ops()
     if baseline_bytes is not None:
         found["peak_memory_bytes"] = max(0, (_own_memory("VmHWM") or 0) - baseline_bytes)

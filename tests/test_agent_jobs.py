@@ -43,6 +43,14 @@ def test_the_device_describes_itself_and_keeps_its_id(device):
         assert again.info == device.info
 
 
+def test_the_local_agent_runs_under_another_python_or_says_why_not(device):
+    other_spelling = os.path.join(os.path.dirname(sys.executable), ".", os.path.basename(sys.executable))
+    with open_device(python=other_spelling) as other:
+        assert other.runtime("tflite") == device.runtime("tflite")
+    with pytest.raises(UserError, match="cannot run no-such-python"):
+        open_device(python="no-such-python").__enter__()
+
+
 def test_given_inputs_and_fills_reach_the_model(device):
     x = np.arange(64, dtype=np.float32)
     job = Job(7, one_operator(weights=Fill(64, "float32", 2, 2)), inputs={"x": Array("float32", (64,), x.tobytes())})

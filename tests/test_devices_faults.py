@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +12,9 @@ import pytest
 from agents import Relay, RunningAgent, one_operator, quick_jobs, wait_for
 
 from host.devices import open_device
+from host.devices.heat import wait_until_cool
 from host.errors import UserError
-from protocol import Job, RuntimeOptions
+from protocol import Condition, Job, RuntimeOptions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and signals")
 OPTIONS = RuntimeOptions()
@@ -38,7 +38,7 @@ def board(tmp_path, monkeypatch):
 
     write("sitecustomize.py", SITE.format(str(tmp_path)))
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{Path(__file__).parent.parent}")
-    monkeypatch.setattr("host.devices.device._COOLING_POLL_S", 0.01)
+    monkeypatch.setattr("host.devices.heat._POLL_S", 0.01)
     write("sys/class/thermal/cooling_device0/type", "cpufreq-cpu0")
     write.throttle = lambda level: write("sys/class/thermal/cooling_device0/cur_state", level)
     write.throttle(0)
@@ -121,20 +121,33 @@ def test_a_board_that_returns_in_another_power_mode_is_not_mixed_in(board):
         device.run(OPTIONS, quick_jobs(1))
 
 
-def test_heat_marks_results_and_is_waited_out(board, capsys, monkeypatch):
+def test_heat_marks_results_and_is_waited_out(board, capsys):
     with open_device() as device:
         board.throttle(1)
         assert all(result.disturbed for result in device.run(OPTIONS, quick_jobs(3)))
         assert device.run(OPTIONS, quick_jobs(1), wait_for_cool=False)[0].disturbed and device.waited_s == 0
-        threading.Timer(0.2, board.throttle, (0,)).start()
+        board.throttle(0)
         assert not all(result.disturbed for result in device.run(OPTIONS, quick_jobs(50)))
-        assert device.waited_s > 0.1 and "fan would help" in capsys.readouterr().err
+        assert device.waited_s >= 0.1 and "fan would help" in capsys.readouterr().err
 
-        monkeypatch.setattr("host.devices.device.COOLING_S", 0.1)
         board.throttle(1)
         device.condition()
         assert not all(result.disturbed for result in device.run(OPTIONS, quick_jobs(50)))
         assert "stays throttled" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("fall_c", "clears_at_c", "outcome"),
+    [(1, 83, (True, 5)), (0.5, 60, (True, 50)), (0.1, 84.5, (True, 14)), (0, 0, (False, 20)), (0.2, 0, (False, 180))],
+)
+def test_cooling_ends_with_a_margin_or_when_it_is_hopeless(fall_c, clears_at_c, outcome):
+    polls = []
+
+    def read():
+        temperature_c = 85 - fall_c * len(polls)
+        return Condition(temperature_c, throttled=temperature_c > clears_at_c)
+
+    assert (wait_until_cool("pi", read(), read, polls.append), len(polls)) == outcome
 
 
 def test_a_kernel_too_large_for_the_board_is_skipped(board, tmp_path):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import zipfile
+from pathlib import Path
 
-from host.devices.local import SOURCE_ROOT
+SOURCE_ROOT = Path(__file__).parents[2]
 
 
 def bundle() -> bytes:

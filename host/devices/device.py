@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from host.devices.heat import wait_until_cool
 from host.devices.link import LINK_ERRORS, Link
 from host.devices.local import LocalAgent
 from host.devices.packing import Packer
@@ -28,11 +29,6 @@ T = TypeVar("T")
 RECONNECT_S = 300.0
 # A link that opens every time, and fails every time before any result, will not get better.
 _MAX_FRUITLESS_RECONNECTS = 8
-# A passively cooled board sheds its throttling within a minute or two, or never.
-COOLING_S = 120.0
-# Resuming at the first unthrottled reading would throttle again within one batch.
-_COOLING_MARGIN_C = 5.0
-_COOLING_POLL_S = 1.0
 
 
 class Route(Protocol):
@@ -239,25 +235,9 @@ class Device:
                 )
 
     def _cool_down(self) -> None:
-        hot, started = self.last_condition, time.monotonic()
-        if hot.under_voltage:
-            say(
-                f"{self.spec} is throttled for lack of power; waiting. A stronger supply or a shorter cable would help."
-            )
-        else:
-            at = "" if hot.temperature_c is None else f" at {hot.temperature_c:.0f} C"
-            say(f"{self.spec} is throttled{at}; waiting for it to cool. A heat sink or a fan would help.")
-        clear_polls = 0
-        while time.monotonic() - started < COOLING_S and not self._closed.wait(_COOLING_POLL_S):
-            now = self.condition()
-            clear_polls = 0 if now.throttled else clear_polls + 1
-            cooled_c = hot.temperature_c - now.temperature_c if hot.temperature_c and now.temperature_c else 0
-            if clear_polls >= 10 or (clear_polls and cooled_c >= _COOLING_MARGIN_C):
-                break
+        started = time.monotonic()
+        self._cools_down = wait_until_cool(self.spec, self.last_condition, self.condition, self._closed.wait)
         self.waited_s += time.monotonic() - started
-        if self.last_condition.throttled:
-            self._cools_down = False
-            say(f"{self.spec} stays throttled even when idle, so these timings are of the throttled device.")
 
 
 def _user() -> str:

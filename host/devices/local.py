@@ -6,25 +6,25 @@ import hashlib
 import platform
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import protocol
+from host.devices.bundle import SOURCE_ROOT, bundle
 from host.devices.link import Address, Link
 from host.errors import UserError
 from protocol.limits import SILENCE_S
 from protocol.pairing import new_code
 
-SOURCE_ROOT = Path(protocol.__file__).parent.parent
-# The agent is the one beside this package, even under a Python that has no lathost installed.
+# The agent is the one beside this package, whatever the current folder holds.
 _ENTRY = "import sys; sys.path[0] = sys.argv.pop(); import device_agent.__main__"
 
 
 class LocalAgent:
     def __init__(self, python: str, agent_args: Sequence[str]) -> None:
-        self._command = [python, "-c", _ENTRY, *agent_args]
+        self._python, self._agent_args = python, agent_args
         self._id = "local-" + hashlib.sha256(platform.node().encode()).hexdigest()[:10]
         self._code = new_code()
         self._process: subprocess.Popen[str] | None = None
@@ -50,12 +50,18 @@ class LocalAgent:
 
     def _start(self) -> int:
         self._scratch = tempfile.mkdtemp(prefix="lathost-")
-        command, pipe = [*self._command, "--local", self._scratch, str(SOURCE_ROOT)], subprocess.PIPE
+        source = SOURCE_ROOT
+        if self._python != sys.executable:
+            # Our folder may be a site-packages, whose numpy and runtime would hide that Python's own.
+            source = Path(self._scratch, "agent.pyz")
+            source.write_bytes(bundle())
+        command = [self._python, "-c", _ENTRY, *self._agent_args, "--local", self._scratch, str(source)]
+        pipe = subprocess.PIPE
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
                 process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
             except OSError as error:
-                raise UserError(f"cannot run {self._command[0]}: {error.strerror}", "Name a Python.") from error
+                raise UserError(f"cannot run {self._python}: {error.strerror}", "Name a Python.") from error
             self._process = process
             assert process.stdin and process.stdout
             # On stdin, because other users can read a command line.
