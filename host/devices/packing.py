@@ -57,9 +57,10 @@ class Packer:
         if sum(len(piece) for piece in job.pieces() if isinstance(piece, bytes)) < _INLINE_JOB_BYTES:
             return job
         model: list[Piece] = []
-        for kind, group in itertools.groupby(job.model, type):
+        # Neighbouring small literals become one upload. Joining a large one would copy it.
+        for small, group in itertools.groupby(job.model, lambda p: isinstance(p, bytes) and len(p) < CHUNK_BYTES):
             run: list[Any] = list(group)
-            model += [self._by_hash(b"".join(run))] if kind is bytes else run
+            model += map(self._by_hash, [b"".join(run)] if small else run)
         inputs = {name: replace(array, data=self._by_hash(array.data)) for name, array in job.inputs.items()}
         return replace(job, model=tuple(model), inputs=inputs)
 
