@@ -1,3 +1,27 @@
-from .errors import LathostError
+"""Predicts a neural network's latency on a device from one JSON file. This is the library's whole public face.
 
-__all__ = ["LathostError"]
+Predictor.load("pi4.json").predict("model.tflite").latency_ms
+"""
+
+from .builder import Network, Value
+from .errors import LathostError, ModelError, PredictorFileError, UnmeasuredError
+from .graph import Graph
+from .prediction import Kernel, Prediction
+from .predictor import Predictor
+from .readers import read_model
+from .target import Target
+
+__all__ = [
+    "Graph",
+    "Kernel",
+    "LathostError",
+    "ModelError",
+    "Network",
+    "Prediction",
+    "Predictor",
+    "PredictorFileError",
+    "Target",
+    "UnmeasuredError",
+    "Value",
+    "read_model",
+]

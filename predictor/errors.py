@@ -10,6 +10,10 @@ class LathostError(Exception):
 class ModelError(LathostError):
     """The model is damaged, of an unknown format, or has a cost that cannot be known before it runs."""
 
+    def __init__(self, message: str, may_still_run: bool = False) -> None:
+        super().__init__(message)
+        self.may_still_run = may_still_run  # lathost cannot follow the model, which a runtime may well be able to
+
 
 class PredictorFileError(LathostError):
     """The predictor file is missing, damaged or of a newer format."""

@@ -1,0 +1,236 @@
+"""Describes a network in a few lines, with no framework and no weights."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple, Optional, Sequence, Tuple, Union
+
+from .errors import ModelError
+from .graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Shape, Tensor, constant, format_shape
+from .operators import OPERATORS
+from .precision import convert
+from .resolve import MISFITS
+
+Pair = Union[int, Tuple[int, int]]
+
+# Activations that a converter merges into the layer before; any other is an operator of its own.
+CARRIED_ACTIVATIONS = (None, "relu", "relu6")
+_ACTIVATION_OPTIONS: dict[str, dict[str, Any]] = {"LEAKY_RELU": {"alpha": 0.1}, "SOFTMAX": {"beta": 1.0}}
+
+# A search meets the same layers again and again, so each is made once. This holds about 20 MB at most.
+_remember = lru_cache(maxsize=1 << 14)
+_new = tuple.__new__  # a named tuple's own constructor is a third of a layer's whole time
+
+
+class Value(NamedTuple):
+    """A tensor in a network under construction."""
+
+    id: int
+    tensor: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def channels(self) -> int:
+        return self.tensor.shape[-1]
+
+
+def weights(*shape: int, fan_in: int = 300) -> Tensor:
+    """Made-up weights, scaled so that values neither die out nor blow up through many layers."""
+    bound = (3 / max(fan_in, 1)) ** 0.5
+    return Tensor(shape, "float32", Constant(low=-bound, high=bound))
+
+
+def factors(*shape: int) -> Tensor:
+    """Made-up values near one, to scale or shift by."""
+    return Tensor(shape, "float32", Constant(low=0.5, high=1.0))
+
+
+def operation(type: str, inputs: Sequence[Optional[Tensor]], dtype: Optional[str] = None, **options: Any) -> Operation:
+    """Its outputs have the type of its data operand, unless `dtype` is given."""
+    if type not in OPERATORS:
+        raise ModelError(f"there is no operator named {type}\n  Operators go by TFLite's names, such as CONV_2D.")
+    row = OPERATORS[type]
+    try:
+        shapes = row.shapes(inputs, options)
+        if any(size < 1 or size != int(size) for shape in shapes for size in shape):
+            raise ValueError(f"its output would be {shapes[0]}")
+        data: Any = inputs[row.data]
+    except MISFITS as error:
+        operands = ", ".join(format_shape(tensor.shape) for tensor in inputs if tensor is not None)
+        raise ModelError(f"{type} does not fit its operands ({operands}): {error}") from error
+    scale = data.quantization if dtype is None else None
+    return Operation(type, tuple(inputs), tuple(Tensor(s, dtype or data.dtype, None, scale) for s in shapes), options)
+
+
+def _pair(value: Pair) -> tuple[int, int]:
+    pair = value if isinstance(value, tuple) else (value, value)
+    if min(pair) < 1:
+        raise ModelError(f"a kernel, stride or dilation must be at least 1, not {value}")
+    return pair
+
+
+@_remember
+def _conv(x: Tensor, channels: int, kernel: Pair, groups: int, bias: bool, *how: Any) -> Operation:
+    """No `groups` means a depthwise convolution."""
+    (height, width), (stride, dilation, padding, activation) = _pair(kernel), how
+    if groups and (x.shape[-1] % groups or channels % groups):
+        raise ModelError(f"{groups} groups do not divide {x.shape[-1]} input and {channels} output channels")
+    depth = x.shape[-1] // groups if groups else 1
+    shape = (channels, height, width, depth) if groups else (1, height, width, channels)
+    inputs = (x, weights(*shape, fan_in=height * width * depth), weights(channels) if bias else None)
+    options = {"stride": _pair(stride), "dilation": _pair(dilation), "padding": padding, "activation": activation}
+    if groups:
+        return operation("CONV_2D", inputs, **options)
+    return operation("DEPTHWISE_CONV_2D", inputs, depth_multiplier=channels // x.shape[-1], **options)
+
+
+@_remember
+def _dense(x: Tensor, units: int, bias: bool, activation: Optional[str]) -> Operation:
+    inputs = (x, weights(units, x.shape[-1], fan_in=x.shape[-1]), weights(units) if bias else None)
+    return operation("FULLY_CONNECTED", inputs, activation=activation, keep_num_dims=len(x.shape) > 2)
+
+
+@_remember
+def _plain(type: str, tensors: tuple[Tensor, ...], ints: Any = None, **options: Any) -> Operation:
+    return operation(type, tensors if ints is None else (*tensors, constant(ints)), **options)
+
+
+class Network:
+    """Layers take and return Values. Images are (batch, height, width, channels).
+
+    An `activation` is relu, relu6, swish, sigmoid, hard_sigmoid, prelu, or a one-input operator such as hard_swish.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.ports: list[Port] = []
+        self.last_id = -1
+
+    def input(self, *shape: int, dtype: str = "float32", quantization: Optional[Quantization] = None) -> Value:
+        if min(shape, default=1) < 1:
+            raise ModelError(f"an input's dimensions must be at least 1, not {shape}")
+        self.last_id += 1
+        self.ports.append(Port(f"input{len(self.ports)}", self.last_id, Tensor(shape, dtype, None, quantization)))
+        return Value(self.last_id, self.ports[-1].tensor)
+
+    def graph(self, *outputs: Value, precision: str = "float32") -> Graph:
+        return convert(Graph(tuple(self.nodes), tuple(self.ports), tuple(value.id for value in outputs)), precision)
+
+    def place(self, op: Operation, inputs: tuple[int, ...], activation: Optional[str] = None) -> Value:
+        """Appends an operation with one output, and `activation` after it unless the operation carries it."""
+        self.last_id = output = self.last_id + 1
+        self.nodes.append(_new(Node, (op, inputs, (output,), "")))
+        value = _new(Value, (output, op.outputs[0]))
+        return value if activation in CARRIED_ACTIVATIONS else self.activate(value, activation)
+
+    def apply_all(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> list[Value]:
+        """Any operator, on Values and constant Tensors, with all of its outputs."""
+        op = operation(type, [each.tensor if isinstance(each, Value) else each for each in operands], **options)
+        outputs = tuple(range(self.last_id + 1, self.last_id + 1 + len(op.outputs)))
+        self.last_id += len(outputs)
+        self.nodes.append(Node(op, tuple(each.id if isinstance(each, Value) else NO_ID for each in operands), outputs))
+        return [Value(*output) for output in zip(outputs, op.outputs)]
+
+    def apply(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> Value:
+        return self.apply_all(type, *operands, **options)[0]
+
+    def conv(
+        self,
+        x: Value,
+        channels: int,
+        kernel: Pair = 1,
+        stride: Pair = 1,
+        activation: Optional[str] = None,
+        *,
+        dilation: Pair = 1,
+        groups: int = 1,
+        padding: str = "same",
+        bias: bool = True,
+    ) -> Value:
+        carried = activation if activation in CARRIED_ACTIVATIONS else None
+        op = _conv(x.tensor, channels, kernel, groups, bias, stride, dilation, padding, carried)
+        return self.place(op, (x.id, NO_ID, NO_ID), activation)
+
+    def depthwise(
+        self,
+        x: Value,
+        kernel: Pair = 3,
+        stride: Pair = 1,
+        activation: Optional[str] = None,
+        *,
+        dilation: Pair = 1,
+        multiplier: int = 1,
+        padding: str = "same",
+    ) -> Value:
+        carried = activation if activation in CARRIED_ACTIVATIONS else None
+        op = _conv(x.tensor, x.tensor.shape[-1] * multiplier, kernel, 0, True, stride, dilation, padding, carried)
+        return self.place(op, (x.id, NO_ID, NO_ID), activation)
+
+    def dense(self, x: Value, units: int, activation: Optional[str] = None, *, bias: bool = True) -> Value:
+        """Acts on the last axis."""
+        op = _dense(x.tensor, units, bias, activation if activation in CARRIED_ACTIVATIONS else None)
+        return self.place(op, (x.id, NO_ID, NO_ID), activation)
+
+    def add(self, x: Value, y: Value, activation: Optional[str] = None) -> Value:
+        op = _plain("ADD", (x.tensor, y.tensor), activation=activation if activation in CARRIED_ACTIVATIONS else None)
+        return self.place(op, (x.id, y.id), activation)
+
+    def mul(self, x: Value, y: Value) -> Value:
+        return self.place(_plain("MUL", (x.tensor, y.tensor)), (x.id, y.id))
+
+    def matmul(self, x: Value, y: Value, transpose_y: bool = False) -> Value:
+        return self.place(_plain("BATCH_MATMUL", (x.tensor, y.tensor), adj_y=transpose_y), (x.id, y.id))
+
+    def activate(self, x: Value, activation: Optional[str]) -> Value:
+        if activation is None:
+            return x
+        if activation == "swish":
+            return self.mul(x, self.activate(x, "sigmoid"))
+        if activation == "hard_sigmoid":
+            return self.apply("MUL", self.apply("ADD", x, factors(), activation="relu6"), factors())
+        if activation == "prelu":
+            return self.apply("PRELU", x, factors(*(1,) * (len(x.shape) - 2), x.channels))
+        type = "LOGISTIC" if activation == "sigmoid" else activation.upper()
+        return self.place(_plain(type, (x.tensor,), **_ACTIVATION_OPTIONS.get(type, {})), (x.id,))
+
+    def max_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
+        return self._pool("MAX_POOL_2D", x, window, stride, padding)
+
+    def average_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
+        return self._pool("AVERAGE_POOL_2D", x, window, stride, padding)
+
+    def _pool(self, type: str, x: Value, window: Pair, stride: Optional[Pair], padding: str) -> Value:
+        op = _plain(type, (x.tensor,), window=_pair(window), stride=_pair(stride or window), padding=padding)
+        return self.place(op, (x.id,))
+
+    def mean(self, x: Value, axes: Sequence[int] = (1, 2), keep_dims: bool = False) -> Value:
+        """By default, a global average pool."""
+        return self.place(_plain("MEAN", (x.tensor,), tuple(axes), keep_dims=keep_dims), (x.id, NO_ID))
+
+    def pad(self, x: Value, *margins: tuple[int, int]) -> Value:
+        """Zeros before and after, one pair for each axis."""
+        return self.place(_plain("PAD", (x.tensor,), margins), (x.id, NO_ID))
+
+    def reshape(self, x: Value, *shape: int) -> Value:
+        return self.place(_plain("RESHAPE", (x.tensor,), shape), (x.id, NO_ID))
+
+    def transpose(self, x: Value, *order: int) -> Value:
+        return self.place(_plain("TRANSPOSE", (x.tensor,), order), (x.id, NO_ID))
+
+    def resize(self, x: Value, height: int, width: int, bilinear: bool = True) -> Value:
+        type = "RESIZE_BILINEAR" if bilinear else "RESIZE_NEAREST_NEIGHBOR"
+        return self.place(_plain(type, (x.tensor,), (height, width), half_pixel_centers=True), (x.id, NO_ID))
+
+    def concat(self, values: Sequence[Value], axis: int = -1) -> Value:
+        op = _plain("CONCATENATION", tuple(value.tensor for value in values), axis=axis)
+        return self.place(op, tuple(value.id for value in values))
+
+    def normalize(self, x: Value, axes: Sequence[int] = (-1,)) -> Value:
+        """Layer norm, or instance norm with axes (1, 2), spelled out as converters emit it."""
+        mean = self.mean(x, axes, keep_dims=True)
+        variance = self.mean(self.apply("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
+        scale = self.apply("MUL", self.apply("RSQRT", self.apply("ADD", variance, factors())), factors(x.channels))
+        return self.add(self.mul(x, scale), self.apply("SUB", factors(x.channels), self.mul(mean, scale)))

@@ -1,0 +1,78 @@
+"""Costs the kernels of many graphs at once. An operation that several nodes share is worked out once."""
+
+from __future__ import annotations
+
+from typing import Mapping, Optional, Sequence
+
+import numpy as np
+
+from .context import Context, evicted_share
+from .fusion import Splitter
+from .graph import Graph, Operation
+from .latency import KernelModel
+from .operators import family, quantities
+from .operators.row import Quantities
+
+
+class Kernels:
+    """The kernels of all graphs, end to end. Arrays have one entry for each, unless they say otherwise."""
+
+    def __init__(self, graphs: Sequence[Graph], splitter: Splitter) -> None:
+        self.absorbed: list[dict[int, Optional[int]]] = [splitter.absorbed(graph) for graph in graphs]
+        ops: list[Operation] = []
+        ends = []
+        for graph, absorbed in zip(graphs, self.absorbed):
+            if absorbed:
+                ops += [node.op for index, node in enumerate(graph.nodes) if index not in absorbed]
+            else:
+                ops += [node.op for node in graph.nodes]
+            ends.append(len(ops))
+        row_of = {op: row for row, op in enumerate(dict.fromkeys(ops))}
+        self.bounds = [0, *ends]  # of each graph's kernels
+        self.graph = np.repeat(np.arange(len(graphs)), np.diff(self.bounds))
+        self._row = np.fromiter(map(row_of.__getitem__, ops), int, len(ops))
+        self._quantities: list[Quantities] = [quantities(op) for op in row_of]
+        self._rows_by_family: dict[str, list[int]] = {}
+        for op, row in row_of.items():
+            self._rows_by_family.setdefault(family(op), []).append(row)
+        self.weight_bytes = np.array([each["weight_bytes"] for each in self._quantities], float)[self._row]
+        self.activation_bytes = np.array([each["activation_bytes"] for each in self._quantities], float)[self._row]
+        largest = np.zeros(len(graphs))
+        np.maximum.at(largest, self.graph, self.activation_bytes)
+        # For each graph, what it cycles through the caches: all of its weights and its largest activations.
+        self.footprint = self.per_graph(self.weight_bytes) + largest - [each.repeated_weight_bytes for each in graphs]
+
+    @property
+    def families(self) -> list[str]:
+        return list(self._rows_by_family)
+
+    def family_index(self) -> np.ndarray:
+        """Each kernel's position in `families`."""
+        index = np.zeros(len(self._quantities), int)
+        for position, rows in enumerate(self._rows_by_family.values()):
+            index[rows] = position
+        return index[self._row]
+
+    def per_graph(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.graph, values, len(self.absorbed))
+
+    def modelled(self, models: Mapping[str, KernelModel]) -> tuple[np.ndarray, np.ndarray]:
+        """Scaled milliseconds, which are NaN for a family with no model, and relative spreads."""
+        ms, spread = np.full(len(self._quantities), np.nan), np.zeros(len(self._quantities))
+        for name, rows in self._rows_by_family.items():
+            if name in models:
+                alone, spread[rows] = models[name].evaluate([self._quantities[row] for row in rows])
+                ms[rows] = alone * models[name].scale
+        return ms[self._row], spread[self._row]
+
+    def evicted(self, cache_bytes: Sequence[float]) -> np.ndarray:
+        return evicted_share(self.footprint[self.graph], self.weight_bytes + self.activation_bytes, cache_bytes)
+
+    def in_context(self, ms: np.ndarray, context: Context) -> np.ndarray:
+        """Times inside the model. The cost of the call itself is shared out, so that they add up to the total."""
+        ms = ms + context.kernel_ms
+        if context.caches:
+            sizes, for_weights, for_activations = np.array(context.caches).T
+            evicted = self.evicted(sizes)
+            ms += (evicted @ for_weights * self.weight_bytes + evicted @ for_activations * self.activation_bytes) / 1e6
+        return np.maximum(ms, 0) + context.invoke_ms / np.diff(self.bounds)[self.graph]

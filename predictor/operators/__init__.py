@@ -1,0 +1,88 @@
+"""The operator table, and the three things that it tells about an operation: family, label and quantities."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ..graph import ITEM_BYTES, Operation
+from . import control, elementwise, matrices, movement, reductions, windows
+from .row import Operator, Quantities
+
+OPERATORS: dict[str, Operator] = {
+    **windows.OPERATORS,
+    **matrices.OPERATORS,
+    **elementwise.OPERATORS,
+    **reductions.OPERATORS,
+    **movement.OPERATORS,
+    **control.OPERATORS,
+}
+
+# An operator with no row can still be timed (`sweep --for`) and predicted, from the quantities that all have.
+_UNLISTED = Operator()
+
+# These take no time per run: one names a variable, the other sets the variables up before the first run.
+ONCE_ONLY = frozenset({"VAR_HANDLE", "CALL_ONCE"})
+
+
+def precision(op: Operation) -> str:
+    row = OPERATORS.get(op.type, _UNLISTED)
+    if op.type == "WHILE":
+        return "any"
+    data = op.inputs[row.data] if op.inputs else None
+    if data is None or data.dtype == "resource":
+        return op.outputs[0].dtype if op.outputs else "none"
+    dtype = data.dtype
+    if row.converts:
+        return f"{dtype}>{op.outputs[0].dtype}"
+    if row.weights:
+        weights = op.inputs[row.weights[0]]
+        if weights.constant is not None and weights.constant.sparsity is not None:
+            return f"{dtype}-sparse"
+        if weights.dtype == "int4":
+            return f"{dtype}-int4"
+        if dtype == "float32" and weights.dtype in ("int8", "uint8"):
+            return "dynamic"
+    return dtype
+
+
+def family(op: Operation) -> str:
+    """The kernels that share one latency model, such as `CONV_2D/int8`."""
+    return f"{op.type}/{precision(op)}"
+
+
+def label(op: Operation) -> str:
+    """The name that fusion rules know the operation by, such as `ADD:constant/float32`."""
+    if op.label is None:
+        variant_of = OPERATORS.get(op.type, _UNLISTED).variant
+        variant = variant_of(op) if variant_of else ""
+        op.label = f"{op.type}:{variant}/{precision(op)}" if variant else family(op)
+    return op.label
+
+
+def quantities(op: Operation) -> Quantities:
+    """The named numbers that work terms are made of. docs/format.md defines each."""
+    row = OPERATORS.get(op.type, _UNLISTED)
+    weight_bytes = activation_bytes = 0
+    for tensor in op.inputs:
+        if tensor is not None:
+            nbytes = prod(tensor.shape) * ITEM_BYTES.get(tensor.dtype, 1)
+            if tensor.constant is None:
+                activation_bytes += nbytes
+            else:
+                weight_bytes += nbytes
+    out = 0
+    for tensor in op.outputs:
+        size = prod(tensor.shape)
+        out += size
+        activation_bytes += size * ITEM_BYTES.get(tensor.dtype, 1)
+    source = op.inputs[row.data].shape if op.inputs and op.inputs[row.data] is not None else ()
+    result = op.outputs[0].shape if op.outputs else ()
+    named = row.quantities(op)
+    named["in"] = prod(source)
+    named["out"] = out
+    named["rank"] = len(source)
+    named["channels"] = result[-1] if result else 1
+    named["activation_bytes"] = activation_bytes
+    named["weight_bytes"] = weight_bytes
+    named["bytes"] = activation_bytes + weight_bytes
+    return named

@@ -1,0 +1,40 @@
+"""Operators that make values from nothing, keep state or steer the run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..graph import Options, Shape
+from .row import Operands, Operator, axis_of
+
+
+def _range_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    start, stop, step = (tensor.values.item() for tensor in inputs)
+    return [(max(int(np.ceil((stop - start) / step)), 0),)]
+
+
+def _one_hot_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    shape = inputs[0].shape
+    axis = axis_of(options.get("axis", 0), len(shape) + 1)
+    return [(*shape[:axis], inputs[1].ints[0], *shape[axis:])]
+
+
+OPERATORS = {
+    "SHAPE": Operator(lambda inputs, _: [(len(inputs[0].shape),)], fold=lambda op: op.inputs[0].shape),
+    "RANK": Operator(lambda inputs, _: [()], fold=lambda op: len(op.inputs[0].shape)),
+    "RANGE": Operator(_range_shapes, fold=lambda op: np.arange(*(tensor.values.item() for tensor in op.inputs))),
+    "FILL": Operator(
+        lambda inputs, _: [tuple(inputs[0].ints)],
+        fold=lambda op: np.full(op.outputs[0].shape, op.inputs[1].values),
+        data=1,
+        keeps_scale=True,
+    ),
+    "ZEROS_LIKE": Operator(fold=lambda op: np.zeros(op.inputs[0].shape)),
+    "ONE_HOT": Operator(_one_hot_shapes, data=2),
+    "ASSIGN_VARIABLE": Operator(lambda inputs, _: [], data=1),
+    # What is left of a loop once its body has been unrolled: the cost of going round.
+    "WHILE": Operator(
+        lambda inputs, _: [tensor.shape for tensor in inputs],
+        lambda op: {"trips": op.options["trips"], "parts": len(op.inputs)},
+    ),
+}

@@ -1,0 +1,90 @@
+"""Operators that combine the values along some axes."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+
+from ..graph import Operation, Options, Shape
+from .row import Operands, Operator, Quantities, alignment, axis_of
+
+
+def _axes(inputs: Operands) -> set[int]:
+    return {axis_of(axis, max(len(inputs[0].shape), 1)) for axis in inputs[1].ints}
+
+
+def _reduce_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    axes, keep = _axes(inputs), options.get("keep_dims")
+    return [tuple(1 if i in axes else size for i, size in enumerate(inputs[0].shape) if keep or i not in axes)]
+
+
+def _reduce(op: Operation) -> Quantities:
+    """Neighbouring axes that are all reduced, or all kept, count as one."""
+    source, axes = op.inputs[0], _axes(op.inputs)
+    inner, groups, last, along_last = 1, 0, None, False
+    for axis in reversed(range(len(source.shape))):
+        if source.shape[axis] != 1:
+            groups += (axis in axes) != last
+            last = axis in axes
+            if groups == 1:
+                inner, along_last = inner * source.shape[axis], last
+    return {
+        "inner": inner,
+        "runs": source.size / max(inner, 1),
+        "reduced": source.size / max(op.outputs[0].size, 1),
+        "axes": groups,
+        "along_last": along_last,
+        "spatial": len(source.shape) == 4 and axes == {1, 2},
+        "keeps_dims": bool(op.options.get("keep_dims")),
+        "alignment": alignment(inner),
+    }
+
+
+def _rows(op: Operation) -> Quantities:
+    inner = op.inputs[0].shape[-1]
+    return {"inner": inner, "runs": op.inputs[0].size / max(inner, 1), "alignment": alignment(inner)}
+
+
+def _reducer(function: Callable[..., Any]) -> Operator:
+    return Operator(_reduce_shapes, _reduce, lambda op: function(op.inputs[0].values, tuple(_axes(op.inputs))))
+
+
+def _top_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    return [(*inputs[0].shape[:-1], inputs[1].ints[0])] * 2
+
+
+def _detection_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    boxes = options["max_detections"] * options["max_classes_per_detection"]
+    return [(1, boxes, 4), (1, boxes), (1, boxes), (1,)]
+
+
+def _detection(op: Operation) -> Quantities:
+    _, anchors, classes = op.inputs[1].shape
+    return {
+        "anchors": anchors,
+        "classes": classes,
+        "detections": op.options["max_detections"],
+        "per_class": bool(op.options.get("use_regular_nms")),
+        "threshold": min(max(op.options["nms_score_threshold"], 0.0), 1.0),
+    }
+
+
+OPERATORS = {
+    "MEAN": Operator(_reduce_shapes, _reduce),
+    "SUM": _reducer(np.sum),
+    "REDUCE_PROD": _reducer(np.prod),
+    "REDUCE_MAX": _reducer(np.max)._replace(keeps_scale=True),
+    "REDUCE_MIN": _reducer(np.min)._replace(keeps_scale=True),
+    "REDUCE_ANY": _reducer(np.any),
+    "REDUCE_ALL": _reducer(np.all),
+    "ARG_MAX": Operator(_reduce_shapes, _reduce),
+    "ARG_MIN": Operator(_reduce_shapes, _reduce),
+    "CUMSUM": Operator(quantities=_reduce),
+    "SOFTMAX": Operator(quantities=lambda op: {**_rows(op), "tempered": op.options.get("beta", 1.0) != 1.0}),
+    "LOG_SOFTMAX": Operator(quantities=_rows),
+    "L2_NORMALIZATION": Operator(quantities=_rows),
+    "LOCAL_RESPONSE_NORMALIZATION": Operator(quantities=lambda op: {**_rows(op), "radius": op.options["radius"]}),
+    "TOPK_V2": Operator(_top_shapes, _rows),
+    "TFLite_Detection_PostProcess": Operator(_detection_shapes, _detection),
+}

@@ -1,0 +1,127 @@
+"""Gives a float32 graph the types that a converter would give it for another precision."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Optional
+
+from .errors import ModelError
+from .graph import NO_ID, Constant, Graph, Node, Operation, Quantization, Tensor
+from .operators import OPERATORS
+
+PRECISIONS = ("float32", "float16", "dynamic", "int8", "uint8", "int16")
+INTEGER_PRECISIONS = ("int8", "uint8", "int16")
+
+# No scale changes a time, so any will do that keep the runtime's own checks happy.
+ACTIVATION_SCALES = {
+    "int8": Quantization(0.047, -3),
+    "uint8": Quantization(0.047, 125),
+    "int16": Quantization(0.00023),
+}
+_UNIT = {"int8": Quantization(1 / 256, -128), "uint8": Quantization(1 / 256), "int16": Quantization(2.0**-15)}
+_SIGNED_UNIT = {"int8": Quantization(1 / 128), "uint8": Quantization(1 / 128, 128), "int16": Quantization(2.0**-15)}
+_FIXED_OUTPUT_SCALES = {
+    "LOGISTIC": _UNIT,
+    "SOFTMAX": _UNIT,
+    "TANH": _SIGNED_UNIT,
+    "L2_NORMALIZATION": _SIGNED_UNIT,
+    "LOG_SOFTMAX": {**_UNIT, "int8": Quantization(1 / 16, 127), "uint8": Quantization(1 / 16, 255)},
+}
+_WEIGHT_SCALE = 0.002
+
+# With no integer kernel, these run in float between a DEQUANTIZE and a QUANTIZE.
+FLOAT_ONLY = {
+    *("DIV", "POW", "SQRT", "SQUARE", "NEG", "SIN", "COS", "SIGN", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD"),
+    *("ADD_N", "CUMSUM", "CAST", "ONE_HOT", "LOCAL_RESPONSE_NORMALIZATION", "TFLite_Detection_PostProcess"),
+}
+# The converter leaves smaller weights in float when it quantises weights alone.
+_SMALLEST_DYNAMIC_WEIGHTS = 1024
+
+
+def convert(graph: Graph, precision: str) -> Graph:
+    """`float16` and `dynamic` change the weights only. Tensors that are not float32 stay as they are."""
+    if precision not in PRECISIONS:
+        raise ModelError(f"there is no precision named {precision}\n  The precisions are: {', '.join(PRECISIONS)}.")
+    if precision == "float32":
+        return graph
+    ports = tuple(port._replace(tensor=_activation(port.tensor, precision)) for port in graph.inputs)
+    current = {port.id: port.tensor for port in ports}
+    spare_id = max(value for value, _ in graph.tensors()) + 1
+    nodes = []
+    for node in graph.nodes:
+        arriving = tuple([None if value == NO_ID else current[value] for value in node.inputs])
+        op = _retyped(node.op, arriving, precision)
+        inputs = node.inputs
+        for index, tensor in enumerate(arriving):
+            if tensor is not None and tensor != op.inputs[index]:
+                nodes.append(Node(_conversion(tensor, op.inputs[index]), (inputs[index],), (spare_id,), node.name))
+                inputs = (*inputs[:index], spare_id, *inputs[index + 1 :])
+                spare_id += 1
+        nodes.append(Node(op, inputs, node.outputs, node.name))
+        current.update(zip(node.outputs, op.outputs))
+    return graph._replace(nodes=tuple(nodes), inputs=ports)
+
+
+def _conversion(source: Tensor, result: Tensor) -> Operation:
+    return Operation("DEQUANTIZE" if result.dtype == "float32" else "QUANTIZE", (source,), (result,), {})
+
+
+def _activation(tensor: Tensor, precision: str, scale: Optional[Quantization] = None) -> Tensor:
+    if tensor.dtype != "float32" or precision not in INTEGER_PRECISIONS:
+        return tensor
+    values = tensor.constant and Constant(low=1, high=100)
+    return Tensor(tensor.shape, precision, values, scale or ACTIVATION_SCALES[precision], tensor.is_state)
+
+
+def _weights(op: Operation, tensor: Tensor, precision: str) -> Tensor:
+    if precision == "uint8":
+        return Tensor(tensor.shape, "uint8", Constant(low=1, high=255), Quantization(_WEIGHT_SCALE, 131))
+    axis = {"CONV_2D": 0, "TRANSPOSE_CONV": 0, "DEPTHWISE_CONV_2D": 3}.get(op.type)
+    return Tensor(tensor.shape, "int8", Constant(low=-127, high=127), Quantization(_WEIGHT_SCALE, 0, axis))
+
+
+def _half(tensor: Any) -> Any:
+    if tensor is None or tensor.dtype != "float32" or tensor.constant is None:
+        return tensor
+    stored = Tensor(tensor.shape, "float16", Constant(low=tensor.constant.low, high=tensor.constant.high))
+    return tensor._replace(constant=Constant(origin=_conversion(stored, tensor._replace(constant=None))))
+
+
+def _retyped(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str) -> Operation:
+    # Operations from files are not remembered: they are never seen twice, and they keep their file mapped.
+    return (_remembered if op.native is None else _retype)(op, arriving, precision)
+
+
+def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str) -> Operation:
+    row = OPERATORS.get(op.type)
+    inputs = list(op.inputs)
+    if precision == "float16":
+        return op.replace(inputs=tuple(map(_half, inputs)))
+    if row is None or row.converts or not inputs or inputs[row.data].dtype != "float32":
+        return op
+    weighted = [i for i in row.weights if inputs[i] and inputs[i].constant and inputs[i].dtype == "float32"]
+    if precision == "dynamic":
+        if weighted and inputs[weighted[0]].size >= _SMALLEST_DYNAMIC_WEIGHTS:
+            inputs = [_weights(op, t, precision) if i in weighted else t for i, t in enumerate(inputs)]
+        return op.replace(inputs=tuple(inputs))
+    if op.type in FLOAT_ONLY or any(tensor is not None and tensor.is_state for tensor in inputs):
+        return op
+
+    source = arriving[row.data]
+    scale = source.quantization if source is not None and source.quantization else ACTIVATION_SCALES[precision]
+    for index, (tensor, given) in enumerate(zip(op.inputs, arriving)):
+        if index in weighted:
+            inputs[index] = _weights(op, tensor, precision)
+        elif tensor is not None and index == row.bias:
+            axis = None if not weighted or inputs[weighted[0]].quantization.axis is None else 0
+            bias_scale = Quantization(scale.scale * (_WEIGHT_SCALE if weighted else scale.scale), 0, axis)
+            dtype = "int64" if precision == "int16" else "int32"
+            inputs[index] = Tensor(tensor.shape, dtype, Constant(low=-500, high=500), bias_scale)
+        elif tensor is not None:
+            own = given.quantization if given is not None else None
+            inputs[index] = _activation(tensor, precision, scale if row.keeps_scale else own)
+    result = scale if row.keeps_scale else _FIXED_OUTPUT_SCALES.get(op.type, ACTIVATION_SCALES)[precision]
+    return op.replace(inputs=tuple(inputs), outputs=tuple(_activation(t, precision, result) for t in op.outputs))
+
+
+_remembered = lru_cache(maxsize=1 << 14)(_retype)

@@ -1,0 +1,168 @@
+"""Turns a graph as read from a file into what runs: shapes propagated, constants folded, loops unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Mapping, Optional, Sequence, Tuple
+
+import numpy as np
+
+from .errors import ModelError
+from .graph import NO_ID, UNKNOWN, Constant, Graph, Node, Operation, Port, Shape, Tensor, constant, format_shape
+from .operators import OPERATORS, quantities
+
+# Shape arithmetic works on a few numbers. Anything larger is computed by the runtime on every run.
+MAX_FOLDED_VALUES = 64
+# Limits far above any model that fits a small device, so that a damaged file is refused quickly.
+MAX_STEPS = 300_000
+MAX_NESTING = 16
+MAX_ELEMENTS = 2**40
+
+# On a constant, the runtime runs these once, as it loads the model.
+_AT_LOADING = ("DEQUANTIZE", "DENSIFY")
+# What the table's rules raise on operands that do not fit together.
+MISFITS = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
+
+Value = Tuple[int, Tensor]
+
+
+def resolve(graph: Graph, shapes: Optional[Mapping[str, Sequence[int]]] = None) -> Graph:
+    """`shapes` sets inputs by name. An unknown batch is 1; any other unknown dimension is an error."""
+    flat = _Flattener()
+    ports = tuple(Port(port.name, next(flat.ids), tensor) for port, tensor in _fed(graph.inputs, shapes or {}))
+    outputs = flat.run(graph, [(port.id, port.tensor) for port in ports], 0)
+    return Graph(tuple(flat.nodes), ports, tuple(value for value, _ in outputs if value != NO_ID), flat.repeated)
+
+
+def _fed(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> list[tuple[Port, Tensor]]:
+    """The name "" stands for a model's only input."""
+    names = [port.name for port in ports]
+    if len(names) == 1 and "" in shapes:
+        shapes = {names[0]: shapes[""]}
+    for name in shapes:
+        if name not in names:
+            listed = ", ".join(f"{port.name} ({format_shape(port.tensor.shape)})" for port in ports)
+            cause = f"it has no input named {name}" if name else "it has several inputs, so the shape needs a name"
+            raise ModelError(f"{cause}\n  Its inputs are: {listed}")
+    fed = []
+    for port in ports:
+        declared = port.tensor.shape
+        shape = tuple(shapes.get(port.name, (1, *declared[1:]) if declared[:1] == (UNKNOWN,) else declared))
+        if len(shape) != len(declared):
+            raise ModelError(f"input {port.name} is {format_shape(declared)}, which {format_shape(shape)} does not fit")
+        if any(size < 0 for size in shape):
+            example = format_shape(tuple(224 if size < 0 else size for size in shape))
+            raise ModelError(
+                f"input {port.name} has unknown dimensions ({format_shape(declared)})\n"
+                f"  Give them, for example: --shape {port.name}={example}"
+            )
+        fed.append((port, port.tensor._replace(shape=shape)))
+    return fed
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.ids = itertools.count()
+        self.steps = 0
+        self.repeated = 0
+
+    def run(self, graph: Graph, arguments: Sequence[Value], depth: int) -> list[Value]:
+        if depth > MAX_NESTING:
+            raise ModelError(f"its loops and branches nest deeper than the limit of {MAX_NESTING}")
+        values = {port.id: argument for port, argument in zip(graph.inputs, arguments)}
+        self._count_step()
+        for node in graph.nodes:
+            self._count_step()
+            try:
+                operands = [(NO_ID, t) if i == NO_ID else values[i] for i, t in zip(node.inputs, node.op.inputs)]
+                values.update(zip(node.outputs, self._step(node, operands, depth)))
+            except MISFITS as error:
+                reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
+                raise ModelError(f"{node.op.type} {node.name!r} cannot be followed: {reason}", True) from error
+        return [values.get(output, (NO_ID, Tensor(()))) for output in graph.outputs]
+
+    def _count_step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
+
+    def _step(self, node: Node, operands: list[Value], depth: int) -> list[Value]:
+        if node.op.type == "WHILE":
+            return self._loop(node, operands, depth)
+        if node.op.type == "IF":
+            taken = "then" if _decided(operands[0][1], f"which branch {node.name!r} takes") else "else"
+            return self.run(node.op.options[taken], operands[1:], depth + 1)
+        op = reshaped(node.op, tuple(tensor for _, tensor in operands))
+        folded = _fold(op)
+        if folded is not None:
+            return [(NO_ID, tensor) for tensor in folded]
+        return self._emit(op, operands, node.name)
+
+    def _emit(self, op: Operation, operands: list[Value], name: str) -> list[Value]:
+        if any(min(t.shape, default=0) < 0 or t.size > MAX_ELEMENTS for t in (*op.inputs, *op.outputs) if t):
+            raise ValueError("one of its tensors has an impossible size")
+        if min(quantities(op).values()) < 0:
+            raise ValueError("one of its options is negative")
+        outputs = tuple(next(self.ids) for _ in op.outputs)
+        self.nodes.append(Node(op, tuple(value for value, _ in operands), outputs, name))
+        return list(zip(outputs, op.outputs))
+
+    def _loop(self, node: Node, state: list[Value], depth: int) -> list[Value]:
+        options, trips = node.op.options, 0
+        while _decided(self.run(options["cond"], state, depth + 1)[0][1], f"how often loop {node.name!r} goes round"):
+            first, repeated = len(self.nodes), self.repeated
+            state = self.run(options["body"], state, depth + 1)
+            if trips:
+                self.repeated = repeated + sum(int(quantities(n.op)["weight_bytes"]) for n in self.nodes[first:])
+            trips += 1
+        carried = [(value, tensor) for value, tensor in state if value != NO_ID]
+        tensors = tuple(tensor for _, tensor in carried)
+        after = iter(
+            self._emit(Operation("WHILE", tensors, tensors, {"trips": trips}), carried, node.name) if carried else ()
+        )
+        return [(value, tensor) if value == NO_ID else next(after) for value, tensor in state]
+
+
+def _decided(condition: Tensor, question: str) -> bool:
+    if not condition.is_known:
+        raise ModelError(
+            f"{question} depends on the input's values, so its time cannot be known beforehand\n"
+            "  Measure it on real input: lathost bench MODEL --input FILE.npz",
+            may_still_run=True,
+        )
+    return bool(condition.values.all())
+
+
+def reshaped(op: Operation, inputs: tuple[Any, ...]) -> Operation:
+    """The operation on other operands. Raises one of MISFITS if they do not fit."""
+    as_declared = all(a is None or a.shape == b.shape for a, b in zip(inputs, op.inputs)) and not any(
+        UNKNOWN in tensor.shape for tensor in op.outputs
+    )
+    shapes: Sequence[Shape] = [tensor.shape for tensor in op.outputs]
+    if op.type in OPERATORS:
+        try:
+            shapes = OPERATORS[op.type].shapes(inputs, op.options)
+        except MISFITS:
+            if not as_declared:  # otherwise the converter knew more than we do, such as a slice's fixed size
+                raise
+    elif not as_declared:
+        raise ValueError("lathost has no rule for the shape of its output, and the file does not fix it")
+    if len(shapes) != len(op.outputs):
+        raise ValueError(f"it has {len(op.outputs)} outputs where {len(shapes)} are expected")
+    outputs = tuple(t if t.shape == shape else t._replace(shape=shape) for t, shape in zip(op.outputs, shapes))
+    return Operation(op.type, inputs, outputs, op.options, op.native)
+
+
+def _fold(op: Operation) -> Optional[list[Tensor]]:
+    if op.type in _AT_LOADING and op.inputs[0].constant is not None:
+        return [op.outputs[0]._replace(constant=Constant(origin=op))]
+    fold = OPERATORS[op.type].fold if op.type in OPERATORS else None
+    if fold is None or sum(tensor.size for tensor in op.outputs) > MAX_FOLDED_VALUES:
+        return None
+    if op.type not in ("SHAPE", "RANK") and not all(t.is_known and t.quantization is None for t in op.inputs):
+        return None
+    with np.errstate(all="ignore"):
+        result = fold(op)
+        parts = result if op.type == "UNPACK" else [result]
+        return [constant(np.reshape(part, out.shape), out.dtype) for part, out in zip(parts, op.outputs)]

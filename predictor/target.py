@@ -1,0 +1,35 @@
+"""What one predictor describes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Mapping, Optional, Tuple
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of device in one configuration. Two targets are equal when their samples may be mixed."""
+
+    device: str = field(default="", compare=False)  # the name by which it was reached
+    board: str = ""
+    cpu: str = ""
+    arch: str = ""
+    power_mode: Optional[str] = None
+    max_frequency_khz: Optional[int] = None
+    runtime: str = "tflite"
+    package: str = ""
+    runtime_version: str = ""
+    model_format: str = "tflite"
+    threads: int = 1
+    cores: Tuple[int, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        parts = [
+            self.board or self.cpu,
+            self.power_mode,
+            f"{self.package or self.runtime} {self.runtime_version}".strip(),
+        ]
+        parts += [f"{name}={value}" for name, value in self.settings.items()]
+        parts.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
+        return f"{self.device} ({', '.join(part for part in parts if part)})"
