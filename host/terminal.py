@@ -32,3 +32,8 @@ def printable(text: str) -> str:
 def format_ms(latency_ms: float) -> str:
     decimals = 4 if latency_ms < 0.1 else 3 if latency_ms < 1 else 2 if latency_ms < 100 else 1
     return f"{latency_ms:.{decimals}f} ms"
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return " ".join(f"{count} {unit}" for count, unit in ((minutes, "min"), (rest, "s")) if count) or "0 s"

@@ -1,4 +1,9 @@
+import os
+from pathlib import Path
+
 import pytest
+
+from host import cli
 
 
 @pytest.fixture(autouse=True)
@@ -7,3 +12,22 @@ def _private_settings(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setenv("LATHOST_INTERFACE", "127.0.0.1")
     monkeypatch.delenv("LATHOST_PAIRING_CODE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of outside models and data."""
+    if "LATHOST_CORPUS" not in os.environ:
+        pytest.skip("LATHOST_CORPUS is not set")
+    return Path(os.environ["LATHOST_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def swept(tmp_path_factory):
+    """A folder with `predictor.json` and `lathost-workspace` from one short, real sweep. Copy what you change."""
+    folder = tmp_path_factory.mktemp("swept")
+    output, workspace = folder / "predictor.json", folder / "lathost-workspace"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+        assert cli.run(["sweep", "--budget", "20s", "-o", str(output), "--workspace", str(workspace)]) == 0
+    return folder

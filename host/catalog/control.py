@@ -1,0 +1,72 @@
+"""Loops, variables, and operators that make values from nothing."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from host.catalog.draw import Draw
+from host.catalog.entry import FLOAT, Entry
+from predictor.builder import Network, Value, factors, operation
+from predictor.graph import NO_ID, Node, Operation, Tensor, constant
+from predictor.precision import ACTIVATION_SCALES
+
+
+def _fill(net: Network, draw: Draw) -> None:
+    net.apply("FILL", constant(draw.shape(1e6)), draw.feed(net, ()))
+
+
+def _zeros(net: Network, draw: Draw) -> None:
+    net.apply("ZEROS_LIKE", draw.feed(net, draw.shape(1e6)))
+
+
+def _one_hot(net: Network, draw: Draw) -> None:
+    indices = net.input(1, draw.size(1, 512), dtype="int32")
+    net.apply("ONE_HOT", indices, constant(draw.size(2, 1000)), factors(), factors(), axis=-1)
+
+
+def _variable(steps: int, net: Network, draw: Draw) -> None:
+    """A variable is named, written and read; the first `steps` of those are done."""
+    scale = ACTIVATION_SCALES.get(draw.precision)
+    x = net.input(*draw.shape(2e5), dtype=draw.precision, quantization=scale)
+    net.add(net.input(1), net.input(1))  # a model needs an output
+    handle = net.place(Operation("VAR_HANDLE", (), (Tensor((), "resource"),), {"shared_name": "state"}), ())
+    if steps > 1:
+        net.nodes.append(Node(operation("ASSIGN_VARIABLE", [handle.tensor, x.tensor]), (handle.id, x.id), ()))
+    if steps > 2:
+        net.place(Operation("READ_VARIABLE", (handle.tensor,), (x.tensor,), {}), (handle.id,))
+
+
+def _loop(net: Network, draw: Draw) -> None:
+    """A loop that only counts, carrying some tensors round."""
+    trips, shapes = draw.size(2, 200), [draw.shape(2e4) for _ in range(draw.randint(1, 6))]
+
+    def state(part: Network) -> list[Value]:
+        return [part.input(dtype="int32"), *(part.input(*shape) for shape in shapes)]
+
+    test, body = Network(), Network()
+    going_on = test.apply("LESS", state(test)[0], constant(trips), dtype="bool")
+    counter, *carried = state(body)
+    going_round = body.graph(body.apply("ADD", counter, constant(1)), *carried)
+    values = [net.input(*shape) for shape in shapes]
+    op = operation(
+        "WHILE",
+        [constant(0), *(value.tensor for value in values)],
+        trips=trips,
+        cond=test.graph(going_on),
+        body=going_round,
+    )
+    outputs = (Tensor((), "int32"), *(value.tensor for value in values))
+    ids = tuple(range(net.last_id + 1, net.last_id + 1 + len(outputs)))
+    net.nodes.append(Node(op.replace(outputs=outputs), (NO_ID, *(value.id for value in values)), ids))
+
+
+_STATES = ("float32", "int8", "int16")
+
+ENTRIES = [
+    Entry("FILL", _fill, precisions=("float32", "int8", "int32"), share=0.0001),
+    Entry("ZEROS_LIKE", _zeros, precisions=FLOAT, share=0.0001),
+    Entry("ONE_HOT", _one_hot, precisions=FLOAT, share=0.0001),
+    Entry("ASSIGN_VARIABLE", partial(_variable, 2), ("in",), _STATES, 0.0001, partial(_variable, 1)),
+    Entry("READ_VARIABLE", partial(_variable, 3), ("out",), _STATES, 0.0001, partial(_variable, 2)),
+    Entry("WHILE", _loop, ("trips out", "trips", "trips parts"), ("any",)),
+]

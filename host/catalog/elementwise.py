@@ -1,0 +1,130 @@
+"""Arithmetic, activations and changes of type."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from host.catalog.draw import Draw
+from host.catalog.entry import FLOAT, MOVED, NO_UINT8, USUAL, Entry
+from predictor.builder import Network, Value, factors, operation
+from predictor.graph import Constant, Quantization, Shape, Tensor
+from predictor.precision import ACTIVATION_SCALES
+
+_CARRIES_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
+_COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
+_UP_TO_FOUR = (1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4)  # several kernels take no higher rank
+
+
+def _partner(draw: Draw, shape: Shape) -> Shape:
+    """A shape that broadcasts to `shape`: the same, a scalar, one for each channel or row, or any other."""
+    kind = draw.pick({"same": 42, "scalar": 14, "channels": 28, "rows": 10, "any": 6})
+    if kind == "channels":
+        return draw.choice((shape[-1:], (1,) * (len(shape) - 1) + shape[-1:]))
+    if kind == "any":
+        return tuple(draw.choice((1, size)) for size in shape)
+    return {"same": shape, "scalar": draw.choice(((), (1,))), "rows": (*shape[:-1], 1)}[kind]
+
+
+def _binary(operator: str, net: Network, draw: Draw) -> None:
+    shape = draw.shape(ranks=_UP_TO_FOUR)
+    x, other = draw.feed(net, shape), _partner(draw, shape)
+    y: Value | Tensor
+    if x.tensor.dtype == "int32":  # never zero, for the sake of divisions
+        y = Tensor(other, "int32", Constant(low=1, high=9))
+    elif x.tensor.dtype == "float32" and draw.chance(0.1 if other == shape else 0.5):
+        y = factors(*other)
+    else:
+        y = draw.feed(net, other)
+    operands = (y, x) if x.tensor.dtype != "int32" and draw.chance(0.15) else (x, y)
+    options = {"activation": draw.activation()} if operator in _CARRIES_ACTIVATION else {}
+    net.apply(operator, *operands, dtype="bool" if operator in _COMPARISONS else None, **options)
+
+
+def _prelu(net: Network, draw: Draw) -> None:
+    net.activate(draw.feed(net, draw.shape(ranks=(2, 4, 4, 4, 4, 4))), "prelu")
+
+
+def _select(operator: str, net: Network, draw: Draw) -> None:
+    shape = draw.shape(2e6, _UP_TO_FOUR)
+    shapes = [shape] * 3 if operator == "SELECT" else [_partner(draw, shape), _partner(draw, shape), shape]
+    net.apply(operator, net.input(*shapes[0], dtype="bool"), draw.feed(net, shapes[1]), draw.feed(net, shapes[2]))
+
+
+def _add_many(net: Network, draw: Draw) -> None:
+    shape = draw.shape(2e6)
+    net.apply("ADD_N", *(draw.feed(net, shape) for _ in range(draw.randint(2, 6))))
+
+
+def _unary(operator: str, net: Network, draw: Draw) -> None:
+    shape = draw.shape(ranks=_UP_TO_FOUR)
+    if operator in ("RSQRT", "LOG") and draw.precision != "float32":  # these refuse a negative value
+        lowest = -128 if draw.precision == "int8" else -32768
+        net.apply(operator, net.input(*shape, dtype=draw.precision, quantization=Quantization(0.01, lowest)))
+    elif operator == "GELU":
+        net.apply(operator, draw.feed(net, shape), approximate=draw.chance(0.5))
+    else:
+        net.activate(draw.feed(net, shape), operator)
+
+
+def _conversion(operator: str, net: Network, draw: Draw) -> None:
+    source, dtype = draw.precision.split(">")
+    shape = draw.shape(ranks=_UP_TO_FOUR)
+    x = net.input(*shape, dtype=source) if operator == "CAST" else draw.feed(net, shape)
+    scale = None if operator == "CAST" else ACTIVATION_SCALES.get(dtype)
+    if scale and source == dtype:
+        scale = scale._replace(scale=scale.scale * draw.uniform(0.5, 2))
+    net.place(operation(operator, [x.tensor]).replace(outputs=(Tensor(shape, dtype, None, scale),)), (x.id,))
+
+
+_BINARY_TERMS = ("runs inner:C", "runs", "smaller", "out rank", "out activation")
+_BINARY = {
+    "ADD": (MOVED, 0.025),
+    "MUL": (MOVED, 0.02),
+    "SUB": (MOVED, 0.003),
+    "DIV": (("float32", "int32"), 0.002),
+    "SQUARED_DIFFERENCE": (("float32", "int8"), 0.004),
+    "MAXIMUM": (MOVED, 0.002),
+    "MINIMUM": (MOVED, 0.001),
+    "POW": (FLOAT, 0.001),
+    **dict.fromkeys(("FLOOR_DIV", "FLOOR_MOD", *_COMPARISONS), (("float32", "int32"), 0.0001)),
+    **dict.fromkeys(("LOGICAL_AND", "LOGICAL_OR"), (("bool",), 0.0001)),
+}
+_UNARY = {
+    "LOGISTIC": (USUAL, 0.006),
+    "HARD_SWISH": (("float32", "int8", "uint8"), 0.006),
+    **dict.fromkeys(("RELU", "TANH", "LEAKY_RELU"), (USUAL, 0.002)),
+    "RELU6": (USUAL, 0.0005),
+    "GELU": (("float32", "int8", "uint8"), 0.004),
+    **dict.fromkeys(("EXP", "ABS"), (NO_UINT8, 0.0005)),
+    **dict.fromkeys(("ELU", "RSQRT", "LOG", "RELU_N1_TO_1", "RELU_0_TO_1"), (("float32", "int8"), 0.0003)),
+    **dict.fromkeys(("SQRT", "SQUARE", "NEG", "SIN", "COS", "SIGN", "FLOOR", "CEIL", "ROUND"), (FLOAT, 0.0002)),
+    "LOGICAL_NOT": (("bool",), 0.0001),
+}
+_CONVERSIONS = {
+    "QUANTIZE": (
+        "float32>int8 float32>uint8 float32>int16 int8>int8 uint8>uint8 "
+        "int8>uint8 uint8>int8 int16>int16 int16>int8 int8>int16",
+        0.004,
+    ),
+    "DEQUANTIZE": ("int8>float32 uint8>float32 int16>float32", 0.003),
+    "CAST": (
+        "bool>float32 int32>float32 int64>float32 uint8>float32 float32>float32 float32>int32 "
+        "float32>uint8 float32>bool bool>int32 int64>int32 int32>int64 int32>bool",
+        0.0001,
+    ),
+}
+
+ENTRIES = [
+    *(Entry(name, partial(_binary, name), _BINARY_TERMS, *row) for name, row in _BINARY.items()),
+    *(Entry(name, partial(_unary, name), ("out:C",), *row) for name, row in _UNARY.items()),
+    *(
+        Entry(name, partial(_conversion, name), ("out:C",), tuple(p.split()), s)
+        for name, (p, s) in _CONVERSIONS.items()
+    ),
+    *(
+        Entry(name, partial(_select, name), _BINARY_TERMS, ("float32", "int8", "int32"))
+        for name in ("SELECT", "SELECT_V2")
+    ),
+    Entry("PRELU", _prelu, _BINARY_TERMS, ("float32", "int8", "uint8"), 0.006),
+    Entry("ADD_N", _add_many, ("out parts",), FLOAT, 0.0001),
+]

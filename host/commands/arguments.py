@@ -1,0 +1,62 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from protocol.jobs import RuntimeOptions
+
+
+def duration_s(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(s|sec|m|min|h|)\s*", text.lower())
+    seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2][:1], 1) if found else 0
+    if not 1 <= seconds <= 86_400:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time from 1s to 24h, such as 90s or 5m")
+    return seconds
+
+
+def _cores(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of cores, such as 2,3 or 4-7")
+    spans = [[int(end) for end in part.split("-")] for part in text.split(",")]
+    return tuple(core for span in spans for core in range(min(span), max(span) + 1))
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", sizes.lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as input=1x224x224x3")
+    return name, tuple(map(int, re.split("[x,]", sizes.lower())))
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_workspace(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workspace", type=Path, default=Path("lathost-workspace"), metavar="DIR", help="default: ./lathost-workspace"
+    )
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Sets `args.shape`, which `dict` turns into shapes by name, and `args.signature`."""
+    parser.add_argument(
+        "--shape", type=_shape, action="append", default=[], metavar="NAME=1x224x224x3", help="set an input's shape"
+    )
+    parser.add_argument("--signature", metavar="NAME", help="the entry point (default: the model's first)")
+
+
+def add_runtime_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--runtime", metavar="NAME", help="default: tflite")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: 1")
+    parser.add_argument("--cores", type=_cores, metavar="2,3", help="default: the fastest")
+
+
+def runtime_options(args: argparse.Namespace, default: RuntimeOptions | None = None) -> RuntimeOptions:
+    default = default or RuntimeOptions()
+    threads = default.threads if args.threads is None else args.threads
+    cores = args.cores or (default.cores if threads == default.threads else ())
+    return RuntimeOptions(args.runtime or default.runtime, threads, cores, default.settings)

@@ -1,0 +1,58 @@
+"""Saves a predictor and says how good it is, for the commands that make one."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from host.errors import UserError
+from host.files import write_atomically
+from host.fitting.scores import Score
+from host.terminal import printable
+from predictor import Predictor, PredictorFileError
+from predictor.storage import FORMAT
+
+DEFAULT_OUTPUT = Path("predictor.json")
+
+
+def require_replaceable(path: Path) -> None:
+    """A mistyped -o must not destroy a model or any other file that is not a predictor."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder", "Name a file with -o.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if FORMAT.encode() not in file.read(1 << 20):
+                raise UserError(f"{path} exists and is not a predictor", "Choose another file with -o.")
+
+
+def existing_predictor(path: Path) -> Predictor | None:
+    try:
+        return Predictor.load(path)
+    except PredictorFileError:
+        return None
+
+
+def save(predictor: Predictor, path: Path) -> dict[str, Any]:
+    text = predictor.to_json()
+    write_atomically(path, text)
+    held_out = {
+        kind: {field.name: predictor.evidence[kind][field.name] for field in fields(Score)}
+        for kind in ("kernels", "networks")
+        if predictor.evidence.get(kind, {}).get("count")
+    }
+    return {
+        "predictor": str(path),
+        "bytes": len(text),
+        "target": asdict(predictor.target),
+        "families": len(predictor.kernels),
+        "samples": sum(model.samples for model in predictor.kernels.values()),
+        "held_out": held_out,
+    }
+
+
+def print_summary(predictor: Predictor, summary: dict[str, Any]) -> None:
+    print(printable(f"Wrote {summary['predictor']} ({summary['bytes'] / 1000:.0f} KB) for {predictor.target}"))
+    print(f"  {summary['families']} kernel families from {summary['samples']:,} samples")
+    for kind, figures in summary["held_out"].items():
+        print(f"  unseen {kind}: {Score(**figures)}")

@@ -1,0 +1,50 @@
+"""`lathost validate`"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from host.commands import arguments
+from host.devices import open_device
+from host.measuring.validation import Comparison, summarize, validate, well_known
+from host.terminal import format_ms, print_json, print_table, say
+from predictor import Graph, Predictor
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("predictor", metavar="PREDICTOR")
+    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL", help="default: well-known architectures")
+    parser.add_argument("--device", help="default: the one that the predictor was made on")
+    arguments.add_model_options(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    predictor = Predictor.load(args.predictor)
+    models: list[tuple[str, Path | Graph]] = [(str(path), path) for path in args.models]
+    with open_device(args.device or predictor.target.device) as device:
+        rows = validate(
+            predictor, device, models or list(well_known(predictor).items()), dict(args.shape), args.signature
+        )
+    if args.json:
+        print_json({"models": [{**asdict(row), "hit": row.hit} for row in rows], "summary": asdict(summarize(rows))})
+    else:
+        print_table(
+            ("model", "predicted", "90% interval", "measured", "error", ""), map(_cells, rows), right=range(1, 5)
+        )
+        print(f"\n{summarize(rows)}")
+    for row in rows:
+        if row.error:
+            say(f"error: {row.error}")
+    return int(any(row.error for row in rows))
+
+
+def _cells(row: Comparison) -> list[str]:
+    predicted, low, high, measured = (
+        "-" if ms is None else format_ms(ms) for ms in (row.predicted_ms, row.low_ms, row.high_ms, row.measured_ms)
+    )
+    error = f"{row.predicted_ms / row.measured_ms - 1:+.1%}" if row.predicted_ms and row.measured_ms else "-"
+    interval = "-" if row.low_ms is None else f"{low.removesuffix(' ms')} to {high}"
+    return [row.model, predicted, interval, measured, error, "" if row.hit else "miss"]

@@ -1,0 +1,137 @@
+"""From a target's stored samples to its predictor."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from host.catalog import families, subject
+from host.errors import UserError
+from host.fitting.context import fit_context
+from host.fitting.corrections import extend
+from host.fitting.fusions import fusion_rules
+from host.fitting.regions import Sample, fit_families, significant
+from host.fitting.scores import score
+from host.measuring.trial import CUT, KERNEL, NETWORK, PROBE, Pace, Trial
+from host.workspace import Series
+from host.workspace.samples import Batch
+from predictor import Predictor
+from predictor.fusion import Splitter
+from predictor.latency import KernelModel
+from predictor.operators import quantities
+
+
+class Effort(NamedTuple):
+    kernels: int
+    networks: int
+    splits: int
+
+
+# More samples than these no longer lower the error, and this many splits fill about 200 KB.
+FULL = Effort(kernels=60_000, networks=1200, splits=800)
+# Enough to tell where the errors are, in the middle of a sweep.
+ROUGH = Effort(kernels=8000, networks=100, splits=120)
+
+_HELD_OUT_EVERY = 16
+_PAIRS_KEPT = 150  # of held-out results, for the report's plot
+_HOT_MARGIN_C = 15.0
+
+
+def fit(series: Series, effort: Effort = FULL) -> Predictor:
+    with _without_collector():
+        pace, probes = series.pace(), list(series.trials(PROBE))
+        invoke_ms = _invoke_ms(probes)
+        samples = samples_of(series.trials(KERNEL, effort.kernels), pace, invoke_ms)
+        if not samples:
+            raise UserError(f"the workspace holds no kernel timings of {series.target}", "Run: lathost sweep")
+        # The rare families cannot spare a sample, and their first ones are the small ones.
+        unseen = {name: rows[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] for name, rows in samples.items()}
+        seen = {name: [row for i, row in enumerate(rows, 1) if i % _HELD_OUT_EVERY] for name, rows in samples.items()}
+        shares = {family.name: family.share for family in families()}
+        models = fit_families(seen, {name: shares.get(name, 1e-4) ** 0.75 for name in seen}, effort.splits)
+
+        rules, networks = fusion_rules(probes), list(series.trials(NETWORK, effort.networks))
+        measured = [trial.latencies_ms(pace)[0] for trial in networks]
+        whole = fit_context([trial.graphs[0] for trial in networks], measured, models, Splitter(rules), invoke_ms)
+
+        batches = series.batches()
+        evidence = {
+            **_conditions(series, batches, pace),
+            "call_ms": significant(invoke_ms),
+            "kernels": _summary(list(_held_out(models, unseen))),
+            "networks": _summary(whole.held_out),
+            "shares": {name: round(share, 3) for name, share in whole.shares.items() if share >= 0.001},
+            "unsupported": sorted(series.failures()),
+        }
+        predictor = Predictor(
+            series.target, whole.kernels, rules, whole.context, _hot_slowdown(batches, pace), evidence
+        )
+        return extend(predictor, samples_of(series.trials(CUT), pace, invoke_ms))
+
+
+def samples_of(trials: Iterable[Trial], pace: Pace, invoke_ms: float) -> dict[str, list[Sample]]:
+    """A kernel takes what its graph took, less its graph without it or else less a call that does nothing."""
+    samples: dict[str, list[Sample]] = {}
+    for trial in trials:
+        measured, without, *_ = *trial.latencies_ms(pace), invoke_ms
+        sample = Sample(quantities(subject(trial.graphs[0], trial.source)), measured - without, measured)
+        samples.setdefault(trial.source, []).append(sample)
+    return samples
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Loading makes millions of small objects and no cycles, and looking for cycles would double the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _invoke_ms(probes: Sequence[Trial]) -> float:
+    idle_ns = [each.latencies_ns[-1] for trial in probes for each in trial.rounds]
+    return float(np.quantile(idle_ns, 0.25)) / 1e6 if idle_ns else 0.0
+
+
+def _held_out(
+    models: Mapping[str, KernelModel], unseen: Mapping[str, Sequence[Sample]]
+) -> Iterator[tuple[float, float]]:
+    for name, rows in unseen.items():
+        predicted = models[name].evaluate([row.quantities for row in rows])[0].tolist() if rows else []
+        yield from ((row.measured_ms, row.measured_ms - row.ms + ms) for row, ms in zip(rows, predicted))
+
+
+def _summary(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
+    shown = pairs[:: -(-len(pairs) // _PAIRS_KEPT) or 1]
+    return {**asdict(score(pairs)), "pairs_ms": [[significant(ms) for ms in pair] for pair in shown]}
+
+
+def _conditions(series: Series, batches: Sequence[Batch], pace: Pace) -> dict[str, Any]:
+    history = series.history()
+    temperatures = [batch.temperature_c for batch in batches if batch.temperature_c is not None]
+    return {
+        "swept_at": history[-1][0],
+        "swept_s": round(sum(seconds for _, seconds, _ in history)),
+        "governor": history[-1][2]["governor"],
+        "memory_bytes": history[-1][2]["memory_bytes"],
+        "temperature_c": [min(temperatures), max(temperatures)] if temperatures else None,
+        "throttled_share": round(float(np.mean([bool(batch.throttled) for batch in batches])), 3),
+        "slow_share": round(float(np.mean([batch.reference_ns > pace.limit_ns for batch in batches])), 3),
+        "reference_ms": significant(pace.usual_ns / 1e6),
+    }
+
+
+def _hot_slowdown(batches: Sequence[Batch], pace: Pace) -> float | None:
+    """From the reference kernel in the batches that ended throttled or, with no such flag, far above the coolest."""
+    coolest = min((batch.temperature_c for batch in batches if batch.temperature_c is not None), default=np.inf)
+    hot = [batch.reference_ns for batch in batches if batch.throttled] or [
+        batch.reference_ns for batch in batches if (batch.temperature_c or -np.inf) > coolest + _HOT_MARGIN_C
+    ]
+    hot_ns = float(np.quantile(hot, 0.75)) if hot else 0.0
+    return round(hot_ns / pace.usual_ns, 2) if hot_ns > pace.limit_ns else None

@@ -1,0 +1,1 @@
+"""Timing graphs and model files on a device."""

@@ -1,0 +1,121 @@
+"""Measures whole models: in several rounds, taking turns, so that no model sits in one slow phase."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from host.devices import Device
+from host.errors import UserError
+from host.measuring.trial import undisturbed
+from predictor import ModelError
+from predictor.graph import Port, format_shape
+from predictor.readers import Shapes, model_bytes, model_format, read_model
+from protocol import Array, Fill, Job, Result, RuntimeOptions
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 12
+_BURST_MS = 40.0
+# Rounds go on until the two best agree this well, and until they span this long: slow phases last for seconds.
+_AGREEMENT = 0.02
+_SHORTEST_SPAN_S = 2.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    latency_ms: float  # undisturbed and warmed up: the best round's lower quartile
+    median_ms: float
+    p90_ms: float
+    spread: float  # how much slower the median round was than the best
+    runs: int
+    load_ms: float
+    first_run_ms: float
+    peak_memory_bytes: int | None
+
+
+def file_job(
+    path: Path,
+    runtime_format: str,
+    shapes: Shapes = None,
+    signature: str | None = None,
+    arrays: Mapping[str, np.ndarray] | None = None,
+) -> Job:
+    """Raises a LathostError or a UserError for a file that is plainly not worth sending."""
+    data = model_bytes(path)
+    try:
+        found = model_format(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+    if found != runtime_format:
+        raise UserError(
+            f"{path} is in the {found} format, and the runtime loads {runtime_format}", "Choose another --runtime."
+        )
+    given = {name: array.shape for name, array in (arrays or {}).items()}
+    try:
+        ports = read_model(path, {**given, **(shapes or {})}, signature).inputs
+    except ModelError as error:
+        if not error.may_still_run:
+            raise
+        ports = ()  # the runtime may know an operator that lathost does not, and otherwise says what is wrong
+    inputs = {name: to_array(array) for name, array in (arrays or {}).items()}
+    if shapes or (ports and arrays):
+        inputs = {port.name: _input(port, inputs.get(port.name) or inputs.get("")) for port in ports}
+    return Job(0, (bytes(data),), inputs=inputs, signature=signature)
+
+
+def to_array(array: np.ndarray) -> Array:
+    return Array(array.dtype.name, array.shape, array.astype(array.dtype.newbyteorder("<")).tobytes())
+
+
+def _input(port: Port, given: Array | None) -> Array:
+    shape, dtype = port.tensor.shape, port.tensor.dtype
+    if given is None:
+        low, high = (0.05, 1) if dtype.startswith("float") else (0, 100) if port.tensor.quantization else (0, 0)
+        return Array(dtype, shape, Fill(port.tensor.size, dtype, low, high))
+    if (given.dtype, given.shape) != (dtype, shape):
+        cause = f"input {port.name} takes {format_shape(shape)} {dtype}, not {format_shape(given.shape)} {given.dtype}"
+        raise UserError(cause, "Save it again with that shape and type.")
+    return given
+
+
+def measure(
+    device: Device, options: RuntimeOptions, jobs: Sequence[Job], on_round: Callable[[], object] = lambda: None
+) -> list[Measurement | str]:
+    """For each job, its measurement or the reason why it does not run. Of a job, only the model and inputs count."""
+    rounds: list[list[Result]] = [[] for _ in jobs]
+    spent_s = 0.0
+    for number in range(_MOST_ROUNDS):
+        unfinished = [index for index, done in enumerate(rounds) if _needs_round(done, spent_s)]
+        burst_ms = max(_BURST_MS, 1000 * _SHORTEST_SPAN_S / 6 / max(len(jobs), 1))
+        timing = {"burst_ms": burst_ms, "min_runs": 3, "max_runs": 200_000, "warmup_runs": 1, "warmup_ms": 5.0}
+        batch = [replace(jobs[i], id=i, want_memory=number == 0, timeout_s=600, **timing) for i in unfinished]  # type: ignore[arg-type]
+        for result in device.run(options, batch) if batch else ():
+            rounds[result.id].append(result)
+            spent_s += result.total_ns / 1e9
+        on_round()
+    return [done[-1].error or _summary(done) for done in rounds]
+
+
+def _needs_round(done: Sequence[Result], spent_s: float) -> bool:
+    if done and done[-1].error:
+        return False
+    clean = sorted(undisturbed(result.samples_ns) for result in done if not result.disturbed)
+    return len(clean) < _FEWEST_ROUNDS or spent_s < _SHORTEST_SPAN_S * 0.9 or clean[1] > clean[0] * (1 + _AGREEMENT)
+
+
+def _summary(done: Sequence[Result]) -> Measurement:
+    by_round = [undisturbed(result.samples_ns) for result in done]
+    samples = np.concatenate([result.samples_ns for result in done])
+    median_ns, p90_ns = np.quantile(samples, [0.5, 0.9]).tolist()
+    return Measurement(
+        latency_ms=min(by_round) / 1e6,
+        median_ms=median_ns / 1e6,
+        p90_ms=p90_ns / 1e6,
+        spread=round(float(np.median(by_round)) / min(by_round) - 1, 4),
+        runs=len(samples),
+        load_ms=done[0].load_ns / 1e6,
+        first_run_ms=done[0].first_run_ns / 1e6,
+        peak_memory_bytes=done[0].peak_memory_bytes,
+    )

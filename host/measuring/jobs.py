@@ -1,0 +1,41 @@
+"""Turns graphs into jobs, and holds the two fixed graphs that every sweep times."""
+
+from __future__ import annotations
+
+from host.devices import Device
+from host.errors import UserError
+from host.measuring.trial import undisturbed
+from host.writers import write_model
+from predictor import Graph, Network
+from protocol import Job, Result, RuntimeOptions
+
+
+def graph_job(graph: Graph, model_format: str, burst_ms: float = 0.4, max_runs: int = 24) -> Job:
+    """Short bursts are enough, since a kernel's next round tells more than its next run."""
+    largest = max((sum(t.nbytes for t in (*n.op.inputs, *n.op.outputs) if t) for n in graph.nodes), default=0)
+    return Job(0, write_model(graph, model_format), burst_ms, 2, max_runs, activation_bytes=largest)
+
+
+def reference_graph() -> Graph:
+    """Timed throughout a sweep to recognise slow phases. It is all arithmetic, so that it repeats well."""
+    net = Network()
+    return net.graph(net.conv(net.input(1, 20, 20, 32), 32, 3))
+
+
+def idle_graph() -> Graph:
+    """As good as nothing: its time is that of the call itself."""
+    net = Network()
+    return net.graph(net.add(net.input(1, 1), net.input(1, 1)))
+
+
+def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5) -> Result:
+    """The best of a few bursts of the reference kernel."""
+    job = graph_job(reference_graph(), device.runtime(options.runtime).format)
+    results = device.run(options, [job] * rounds)
+    timed = [result for result in results if not result.error]
+    if not timed:
+        raise UserError(
+            f"{device.spec} cannot run a plain convolution: {results[0].error}",
+            "There, run: python -m device_agent --check",
+        )
+    return min(timed, key=lambda result: undisturbed(result.samples_ns))

@@ -1,0 +1,1 @@
+"""The sweep: what to time next, how often, and on which device."""

@@ -1,0 +1,176 @@
+"""Decides what goes into each batch, and which trials need another round."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from host.fitting.fusions import rule_of
+from host.measuring.jobs import graph_job, reference_graph
+from host.measuring.trial import CUT, NETWORK, PROBE, Pace, Round, Trial, undisturbed
+from host.sweeping.supply import Offer
+from host.workspace import Outcome
+from host.writers import Unwritable
+from predictor.fusion import UNDECIDED
+from protocol import Job, Result
+
+_MOST_ROUNDS = {PROBE: 32, CUT: 6}
+_USUAL_MOST_ROUNDS = 4
+_AGREEMENT = 0.04  # between a trial's two best rounds
+_PROBE_SHARE = 0.08  # of the budget, at most
+# Noise comes in phases of seconds, so a trial's rounds are this far apart where the budget allows.
+_GAP_S = (3.0, 12.0)
+_REFERENCE_EVERY_S = 0.04
+_REFERENCE_SHARE = 0.03  # of the device's time, at most
+
+
+@dataclass
+class Entry:
+    """A trial that is ready to send."""
+
+    offer: Offer
+    jobs: list[Job]
+    cost_s: float
+
+
+@dataclass
+class Batch:
+    jobs: list[Job]
+    layout: list[Entry | None]  # None stands for the reference kernel
+    cost_s: float
+
+
+class Schedule:
+    def __init__(
+        self,
+        fresh: Callable[[], Offer | None],
+        learn: Callable[[Offer, float | None], None],
+        probes: Iterable[Trial],
+        model_format: str,
+        budget_s: float,
+        job_s: float,
+    ) -> None:
+        self._fresh, self._learn, self._format = fresh, learn, model_format
+        self._budget_s, self._job_s = budget_s, job_s
+        self._probes, self._probe_s = deque(probes), 0.0
+        self._reference = graph_job(reference_graph(), model_format)
+        self._references_ns: list[int] = []
+        self._waiting: list[tuple[float, int, Entry]] = []
+        self._waiting_s = 0.0
+        self._order, self._random = itertools.count(), random.Random(0)
+        # Until it is known how often a second round tells something new, every trial gets one.
+        self._retests: deque[bool] = deque([True] * 30, maxlen=400)
+        self.pace = Pace.of([])
+
+    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
+        """`left_s` is the device time not yet spoken for. New trials stop when what is owed to old ones fills it."""
+        entries: list[Entry] = []
+        cost_s = 0.0
+        while cost_s < min(length_s, left_s) and len(entries) < 400:
+            closing = 1.3 * self._waiting_s >= left_s - cost_s
+            due = self._waiting and (closing or self._waiting[0][0] <= now_s)
+            entry = None if due else self._new_entry(left_s - cost_s)
+            if entry is None:
+                if not self._waiting:
+                    break
+                entry = heapq.heappop(self._waiting)[2]
+                self._waiting_s -= entry.cost_s
+            entries.append(entry)
+            cost_s += entry.cost_s
+        self._random.shuffle(entries)
+        return self._with_references(entries) if entries else None
+
+    def _new_entry(self, left_s: float) -> Entry | None:
+        for _ in range(1000):
+            # A probe is only worth starting if its eight rounds fit.
+            if self._probes and (self._probe_s < _PROBE_SHARE * self._budget_s):
+                offer: Offer | None = Offer(self._probes.popleft(), 4 * self._job_s)
+                self._probe_s += 8 * 3 * self._job_s
+            else:
+                offer = self._fresh()
+            if offer is None:
+                return None
+            if offer.cost_s > left_s:
+                continue
+            burst = (4.0, 60) if offer.trial.role == NETWORK else (0.4, 24)
+            try:
+                return Entry(
+                    offer, [graph_job(graph, self._format, *burst) for graph in offer.trial.graphs], offer.cost_s
+                )
+            except Unwritable:
+                self._learn(offer, None)
+        return None
+
+    def _with_references(self, entries: Sequence[Entry]) -> Batch:
+        layout: list[Entry | None] = [None]
+        since_s = 0.0
+        for entry in entries:
+            layout.append(entry)
+            since_s += entry.cost_s
+            if since_s > max(_REFERENCE_EVERY_S, self._job_s / _REFERENCE_SHARE) or entry is entries[-1]:
+                layout.append(None)
+                since_s = 0.0
+        jobs = [job for entry in layout for job in (entry.jobs if entry else [self._reference])]
+        return Batch(jobs, layout, sum(entry.cost_s if entry else self._job_s for entry in layout))
+
+    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> tuple[list[Outcome], int]:
+        """Each trial's outcome, and the reference kernel's median time. Unsettled trials wait for another round."""
+        stream = iter(results)
+        grouped = [list(itertools.islice(stream, len(entry.jobs) if entry else 1)) for entry in batch.layout]
+        marks = [
+            (i, undisturbed(g[0].samples_ns)) for i, g in enumerate(grouped) if not batch.layout[i] and g[0].samples_ns
+        ]
+        if not marks:
+            marks = [(0, self._references_ns[-1] if self._references_ns else 1)]
+        marks = [(-1, marks[0][1]), *marks, (len(grouped), marks[-1][1])]
+        spans = [(start + 1, end, max(before, after)) for (start, before), (end, after) in itertools.pairwise(marks)]
+        self._references_ns += [reference_ns for _, _, reference_ns in spans]
+        self.pace = Pace.of(self._references_ns)
+        outcomes = [
+            self._outcome(entry, grouped[index], reference_ns, now_s)
+            for start, end, reference_ns in spans
+            for index in range(start, end)
+            if (entry := batch.layout[index])
+        ]
+        return outcomes, round(median(ns for _, ns in marks[1:-1]))
+
+    def _outcome(self, entry: Entry, results: Sequence[Result], reference_ns: int, now_s: float) -> Outcome:
+        trial = entry.offer.trial
+        error = next((result.error for result in results if result.error), None)
+        cost_ns = sum(result.total_ns for result in results)
+        if trial.id is None:
+            self._learn(entry.offer, None if error else cost_ns / 1e9)
+        if error:
+            return Outcome(trial, None, error=error)
+        samples = [result.samples_ns for result in results]
+        trial.rounds.append(
+            Round(tuple(map(undisturbed, samples)), reference_ns, any(r.disturbed for r in results), cost_ns)
+        )
+        if self._needs_round(trial):
+            entry.cost_s = cost_ns / 1e9
+            gap_s = 0 if trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
+            heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), entry))
+            self._waiting_s += entry.cost_s
+        return Outcome(trial, trial.rounds[-1], samples)
+
+    def _needs_round(self, trial: Trial) -> bool:
+        if len(trial.rounds) >= _MOST_ROUNDS.get(trial.role, _USUAL_MOST_ROUNDS):
+            return False
+        if trial.role == PROBE:
+            return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
+        clean = [each.latencies_ns[0] for each in trial.rounds if self.pace.is_clean(each)]
+        if len(clean) < (3 if trial.role == CUT else 1):
+            return True
+        if len(clean) == 1:
+            # On a quiet device a second round mostly repeats the first, and a new kernel tells more.
+            return self._random.random() < max(5 * sum(self._retests) / len(self._retests), 0.15)
+        best, second = sorted(clean)[:2]
+        disagree = second > best * (1 + _AGREEMENT) + 200
+        if len(clean) == 2:
+            self._retests.append(disagree)
+        return disagree

@@ -1,0 +1,180 @@
+"""Makes up the next kernel or network: of the kind that is most needed, and of a size that the device can afford."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from math import prod
+
+from host.catalog import ENTRIES, PRECISION_SHARES, Family, families, subject
+from host.catalog.draw import Draw
+from host.measuring.trial import KERNEL, NETWORK, Trial
+from host.networks.stacks import random_stack
+from predictor import Predictor
+from predictor.graph import Operation
+from predictor.latency import KernelModel, parse_term
+from predictor.operators import family, quantities
+
+_NETWORK_SHARE = 0.27  # of the device's time
+_FEWEST_KERNELS = 12  # of each family, before any gets more
+_GIVE_UP_AFTER = 4  # failures of a source that has never run
+
+# As shares of the budget: a trial dearer than the first is taken less often, and one dearer than the second never.
+_AFFORDABLE = {KERNEL: (1 / 40_000, 1 / 700), NETWORK: (1 / 4000, 1 / 150)}
+_MOST_BYTES = 160 << 20
+# The first of a kind are small, since a slow path may take a thousand times as long as a fast one.
+_FIRST_WORK = {KERNEL: 3e6, NETWORK: 1e8}
+_MOST_GROWTH = 30
+
+
+def work_of(op: Operation) -> float:
+    """A guess at an operation's cost in multiply-adds, loading included, good to within a factor of a few."""
+    named = quantities(op)
+    main = parse_term(ENTRIES[op.type].terms[0].translate(_NO_TILES)) if op.type in ENTRIES else ()
+    return prod(named[name] for name, _ in main) + 4 * named["activation_bytes"] + 15 * named["weight_bytes"]
+
+
+_NO_TILES = str.maketrans("", "", ":RCKW")
+
+
+@dataclass
+class Source:
+    """One family of kernels or one precision of networks, and what its trials have cost so far."""
+
+    role: str
+    name: str
+    weight: float  # its claim on the device's time
+    family: Family | None = None
+    model: KernelModel | None = None
+    count: int = 0
+    failures: int = 0
+    planned_s: float = 0.0
+    least_s: float = 0.0  # what even the smallest trial costs
+    timed: list[float] = field(default_factory=lambda: [0.0, 0.0])  # seconds and work, in all
+    largest_work: float = 0.0
+
+    def cost_s(self, work: float) -> float:
+        seconds, done = self.timed
+        return self.least_s + work * seconds / done if done else self.least_s * 2
+
+
+@dataclass(frozen=True)
+class Offer:
+    trial: Trial
+    cost_s: float
+    source: Source | None = None
+    work: float = 0.0
+
+
+class Supply:
+    def __init__(
+        self,
+        precisions: Collection[str],
+        budget_s: float,
+        job_s: float,
+        memory_bytes: int,
+        counts: Mapping[str, int],
+        seed: int,
+    ) -> None:
+        """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
+        self._draw, self._budget_s, self._job_s = Draw(seed), budget_s, job_s
+        self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
+        self._kernels = [
+            Source(KERNEL, each.name, each.share**0.6, each, count=counts.get(each.name, 0), least_s=job_s / 2)
+            for each in families(precisions)
+        ]
+        shares = {**PRECISION_SHARES, "float16": 0.04}
+        self._networks = [Source(NETWORK, name, shares[name], least_s=job_s * 10) for name in precisions]
+        self._rebalance()
+
+    def steer(self, predictor: Predictor) -> None:
+        """From here on, time goes where a family's error times its share of real latency is largest."""
+        for source in self._kernels:
+            source.model = predictor.kernels.get(source.name)
+            if source.model and source.family:
+                share = (2 * source.family.share + predictor.evidence["shares"].get(source.name, 0)) / 3
+                source.weight = (share * min(max(source.model.error, 0.01), 0.3) / 0.05) ** 0.6
+        self._rebalance()
+
+    def _rebalance(self) -> None:
+        for sources, share in ((self._kernels, 1 - _NETWORK_SHARE), (self._networks, _NETWORK_SHARE)):
+            total = sum(source.weight for source in sources)
+            for source in sources:
+                source.weight *= share / total
+        self._sources = self._kernels + self._networks
+        self._queue = sorted(map(self._place, range(len(self._sources))))
+
+    def _place(self, index: int) -> tuple[float, int]:
+        """The least goes next. A family short of its first samples is served as if it had a fair share of time."""
+        source = self._sources[index]
+        position = source.planned_s / source.weight
+        if source.role == KERNEL and source.count < _FEWEST_KERNELS:
+            position = min(position, source.count * len(self._sources) * self._job_s * 2)
+        return position - source.weight * 1e-6, index
+
+    def next(self) -> Offer | None:
+        while self._queue:
+            _, index = heapq.heappop(self._queue)
+            source = self._sources[index]
+            if source.failures < _GIVE_UP_AFTER or source.largest_work:
+                offer = self._affordable(source)
+                source.count += 1
+                source.planned_s += offer.cost_s
+                heapq.heappush(self._queue, self._place(index))
+                return offer
+        return None
+
+    def _affordable(self, source: Source) -> Offer:
+        usual_s, most_s = (share * self._budget_s for share in _AFFORDABLE[source.role])
+        usual_s = max(usual_s, 3 * source.least_s)
+        if source.role == KERNEL:  # a family with little time does better with many small samples than one large
+            usual_s = max(min(usual_s, source.weight * self._budget_s / 60), 3 * source.least_s)
+        most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
+        cheapest = None
+        for _ in range(50):
+            offer, size = self._any(source)
+            if offer is None:
+                continue
+            fits = size <= self._most_bytes and offer.work <= most_work and offer.cost_s <= most_s
+            if fits and self._draw.chance(usual_s / offer.cost_s * self._need(source, offer.trial)):
+                return offer
+            if cheapest is None or offer.work < cheapest.work:
+                cheapest = offer
+        assert cheapest is not None
+        return cheapest
+
+    def _any(self, source: Source) -> tuple[Offer | None, int]:
+        """A trial of any size, and the bytes that it needs. It is None if converting made it another family's."""
+        if source.family:
+            graphs = source.family.sample(self._draw)
+            if family(subject(graphs[0], source.name)) != source.name:
+                return None, 0
+        else:
+            graphs = (random_stack(self._draw, source.name),)
+        ops = [node.op for graph in graphs for node in graph.nodes]
+        work = sum(map(work_of, ops))
+        weight_bytes = sum(t.nbytes for op in ops for t in op.inputs if t and t.constant)
+        size = weight_bytes + 3 * max(tensor.nbytes for _, tensor in graphs[0].tensors())
+        return Offer(Trial(source.role, source.name, graphs), source.cost_s(work), source, work), size
+
+    def _need(self, source: Source, trial: Trial) -> float:
+        """Above 1 in a region that the last fit explains worse than the rest of its family."""
+        if source.model is None or source.model.samples < 200:
+            return 1.0
+        _, spread = source.model.evaluate([quantities(subject(trial.graphs[0], source.name))])
+        return min(float(spread[0]) / max(source.model.error, 0.01), 2.0) ** 0.7
+
+    def learn(self, offer: Offer, cost_s: float | None) -> None:
+        """Takes note of what a trial's first round cost, or with None that it failed."""
+        source = offer.source
+        if source is None:
+            return
+        if cost_s is None:
+            source.failures += 1
+            return
+        source.planned_s += cost_s - offer.cost_s
+        source.least_s = min(source.least_s, cost_s)
+        source.timed[0] += cost_s - source.least_s
+        source.timed[1] += offer.work
+        source.largest_work = max(source.largest_work, offer.work)

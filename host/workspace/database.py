@@ -1,0 +1,76 @@
+"""The workspace's SQLite file: opening it, its version, and its failures as short messages."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from host.errors import UserError
+
+VERSION = 1
+FILE_NAME = "workspace.sqlite"
+
+_SCHEMA = """
+CREATE TABLE targets (id INTEGER PRIMARY KEY, description TEXT NOT NULL);
+-- Sweeps of one target with the same `series` are fitted together; `--fresh` starts the next series.
+CREATE TABLE sweeps (
+    id INTEGER PRIMARY KEY, target INTEGER NOT NULL REFERENCES targets, series INTEGER NOT NULL,
+    started TEXT NOT NULL, device TEXT NOT NULL,
+    budget_s REAL NOT NULL, spent_s REAL NOT NULL, finished INTEGER NOT NULL
+);
+CREATE TABLE trials (
+    id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL REFERENCES sweeps,
+    role TEXT NOT NULL, source TEXT NOT NULL, error TEXT, graphs BLOB NOT NULL
+);
+CREATE INDEX trials_by_source ON trials (sweep, role, source, error);
+-- `samples` is msgpack: for each of the trial's graphs, the nanoseconds of every timed run.
+CREATE TABLE rounds (
+    trial INTEGER NOT NULL REFERENCES trials, batch INTEGER NOT NULL REFERENCES batches,
+    samples BLOB NOT NULL, reference_ns INTEGER NOT NULL, disturbed INTEGER NOT NULL, cost_ns INTEGER NOT NULL
+);
+CREATE INDEX rounds_by_trial ON rounds (trial);
+-- The device's condition after each batch, and the median time of the reference kernel during it.
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL REFERENCES sweeps, device_id TEXT NOT NULL, at_s REAL NOT NULL,
+    reference_ns INTEGER NOT NULL, temperature_c REAL, throttled INTEGER, frequency_khz INTEGER, load REAL
+);
+"""
+
+
+@contextmanager
+def open_database(folder: Path, create: bool = True) -> Iterator[sqlite3.Connection]:
+    path = folder / FILE_NAME
+    if not create and not path.is_file():
+        raise UserError(f"there is no workspace in {folder}", "Name it with --workspace, or run: lathost sweep")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as connection:
+            _prepare(connection, path)
+            yield connection
+    except sqlite3.DatabaseError as error:
+        if isinstance(error, sqlite3.OperationalError):
+            next_step = (
+                "What was stored before is safe. Check the disk's free space and rights, then repeat the command."
+            )
+        else:
+            next_step = "Restore it from a copy, or choose another folder with --workspace."
+        raise UserError(f"cannot use {path}: {error}", next_step) from error
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    if _version(connection) == 0:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")  # another command may be creating it at this moment
+            if _version(connection) == 0:
+                for statement in _SCHEMA.split(";\n"):
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {VERSION}")
+    if _version(connection) > VERSION:
+        cause = f"{path} has format version {_version(connection)}, and this lathost reads up to {VERSION}"
+        raise UserError(cause, "Upgrade lathost.")
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]

@@ -1,0 +1,164 @@
+"""Stores one target's raw samples as they arrive, and loads them for fitting."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+import msgpack
+
+from host.errors import UserError
+from host.measuring.trial import Pace, Round, Trial, undisturbed
+from host.workspace.graphs import pack_graphs, unpack_graphs
+from predictor import Target
+from protocol import Condition, DeviceInfo
+
+
+class Outcome(NamedTuple):
+    """One round of one trial: its raw samples, or why it has none."""
+
+    trial: Trial
+    timed: Round | None
+    samples_ns: Sequence[Sequence[int]] = ()
+    error: str | None = None
+
+
+class Sweep(NamedTuple):
+    id: int
+    budget_s: float
+    spent_s: float
+
+
+class Batch(NamedTuple):
+    reference_ns: int
+    temperature_c: float | None
+    throttled: bool | None
+    frequency_khz: int | None
+    load: float | None
+
+
+def stored_targets(connection: sqlite3.Connection) -> dict[int, Target]:
+    rows = connection.execute("SELECT id, description FROM targets ORDER BY id")
+    described = {number: json.loads(text) for number, text in rows}
+    return {number: Target(**{**facts, "cores": tuple(facts["cores"])}) for number, facts in described.items()}
+
+
+def find_series(connection: sqlite3.Connection, name: str | None) -> Series:
+    """The newest series of the target with this number or device name, or of the only target."""
+    targets = stored_targets(connection)
+    found = [target for number, target in targets.items() if name in (None, str(number), target.device)]
+    if len(found) == 1:
+        return Series(connection, found[0])
+    if not targets:
+        raise UserError("the workspace holds no sweep", "Run: lathost sweep")
+    cause = "the workspace holds several targets" if found else f"the workspace has no target named {name}"
+    listed = "".join(f"\n  --target {number}  {target}" for number, target in targets.items())
+    raise UserError(cause, f"Choose one:{listed}")
+
+
+class Series:
+    """The sweeps of one target that are fitted together: the newest such series, or with `fresh` a new one."""
+
+    def __init__(self, connection: sqlite3.Connection, target: Target, fresh: bool = False) -> None:
+        self._db, self.target = connection, target
+        self._target_id = next((n for n, stored in stored_targets(connection).items() if stored == target), None)
+        newest = connection.execute("SELECT max(series) FROM sweeps WHERE target = ?", [self._target_id]).fetchone()[0]
+        self._number = 1 if newest is None else newest + fresh
+
+    def _select(self, query: str, *values: object) -> sqlite3.Cursor:
+        """In the query, `own` is this series' sweeps."""
+        own = "WITH own AS (SELECT id FROM sweeps WHERE target = ? AND series = ?) "
+        return self._db.execute(own + query, (self._target_id, self._number, *values))
+
+    def interrupted(self) -> Sweep | None:
+        row = self._select("SELECT id, budget_s, spent_s FROM sweeps WHERE id IN own AND NOT finished").fetchone()
+        return row and Sweep(*row)
+
+    def begin(self, budget_s: float, info: DeviceInfo, finished: bool = False) -> Sweep:
+        """A sweep that begins as `finished` is never resumed."""
+        with self._db:
+            if self._target_id is None:
+                description = json.dumps(dataclasses.asdict(self.target))
+                self._target_id = self._db.execute("INSERT INTO targets VALUES (NULL, ?)", [description]).lastrowid
+            now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+            row = self._target_id, self._number, now, json.dumps(dataclasses.asdict(info)), budget_s, finished
+            number = self._db.execute("INSERT INTO sweeps VALUES (NULL, ?, ?, ?, ?, ?, 0, ?)", row).lastrowid
+        return Sweep(number or 0, budget_s, 0.0)
+
+    def finish(self, sweep: Sweep) -> None:
+        with self._db:
+            self._db.execute("UPDATE sweeps SET finished = 1 WHERE id = ?", [sweep.id])
+
+    def record(
+        self,
+        sweep: Sweep,
+        spent_s: float,
+        device_id: str,
+        condition: Condition,
+        reference_ns: int,
+        outcomes: Sequence[Outcome],
+    ) -> None:
+        """One batch, all or nothing."""
+        with self._db as db:
+            sensors = condition.temperature_c, condition.throttled, condition.frequency_khz, condition.load
+            row = sweep.id, device_id, spent_s, reference_ns, *sensors
+            batch = db.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            db.execute("UPDATE sweeps SET spent_s = ? WHERE id = ?", (spent_s, sweep.id))
+            for trial, timed, samples_ns, error in outcomes:
+                if trial.id is None:
+                    described = sweep.id, trial.role, trial.source, error, pack_graphs(trial.graphs)
+                    trial.id = db.execute("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?)", described).lastrowid
+                if timed:
+                    db.execute(
+                        "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?)",
+                        (trial.id, batch, msgpack.packb(samples_ns), *timed[1:]),
+                    )
+
+    def counts(self, role: str) -> dict[str, int]:
+        """How many trials of each source have been timed."""
+        query = "SELECT source, count(*) FROM trials WHERE sweep IN own AND role = ? AND error IS NULL GROUP BY source"
+        return dict(self._select(query, role))
+
+    def trials(self, role: str, most: int | None = None) -> Iterator[Trial]:
+        """Timed trials. Past `most`, the most numerous sources give only their newest."""
+        counts = self.counts(role)
+        left = sum(counts.values()) if most is None else most
+        for position, (source, count) in enumerate(sorted(counts.items(), key=lambda item: item[1])):
+            taken = min(count, max(left // (len(counts) - position), 1))
+            left -= taken
+            rows = self._select(
+                """, chosen AS (SELECT id FROM trials WHERE sweep IN own AND role = ? AND source = ? AND error IS NULL
+                    ORDER BY id DESC LIMIT ?)
+                SELECT id, graphs, samples, reference_ns, disturbed, cost_ns FROM trials JOIN rounds ON trial = id
+                WHERE id IN chosen ORDER BY id""",
+                *(role, source, taken),
+            )
+            found: dict[int, Trial] = {}
+            for number, graphs, samples, reference_ns, disturbed, cost_ns in rows:
+                if number not in found:
+                    found[number] = Trial(role, source, unpack_graphs(graphs), id=number)
+                latencies = tuple(map(undisturbed, msgpack.unpackb(samples)))
+                found[number].rounds.append(Round(latencies, reference_ns, bool(disturbed), cost_ns))
+            yield from found.values()
+
+    def failures(self) -> dict[str, str]:
+        """The families of which no kernel ran, each with one of the reasons."""
+        query = "SELECT source, max(error) FROM trials WHERE sweep IN own AND role IN ('kernel', 'cut') GROUP BY source"
+        return dict(self._select(query + " HAVING count(error) = count(*)"))
+
+    def batches(self) -> list[Batch]:
+        columns = ", ".join(Batch._fields)
+        return [Batch(*row) for row in self._select(f"SELECT {columns} FROM batches WHERE sweep IN own ORDER BY id")]
+
+    def pace(self) -> Pace:
+        query = "SELECT r.reference_ns FROM rounds r JOIN batches b ON r.batch = b.id WHERE sweep IN own"
+        return Pace.of([row[0] for row in self._select(query)])
+
+    def history(self) -> list[tuple[str, float, dict]]:
+        """Each sweep's start, its seconds, and what the device said of itself."""
+        rows = self._select("SELECT started, spent_s, device FROM sweeps WHERE id IN own ORDER BY id")
+        return [(started, spent_s, json.loads(device)) for started, spent_s, device in rows]

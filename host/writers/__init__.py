@@ -1,0 +1,20 @@
+"""Writes a graph as a model file, in pieces: literal bytes, and weights for the agent to fill in."""
+
+from __future__ import annotations
+
+import importlib
+
+from host.errors import UserError
+from predictor.graph import Graph
+from protocol.jobs import Piece
+
+# Each model format with the module whose `write` makes it.
+WRITERS = {"tflite": "tflite_file"}
+
+
+class Unwritable(UserError):
+    """The format has no way to express one of the graph's operators."""
+
+
+def write_model(graph: Graph, model_format: str) -> tuple[Piece, ...]:
+    return importlib.import_module(f"{__name__}.{WRITERS[model_format]}").write(graph)

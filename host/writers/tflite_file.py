@@ -1,0 +1,207 @@
+"""Writes a graph as a .tflite file with no TensorFlow.
+
+Weights and per-channel scales are ordinary flatbuffer vectors, but placed after the tables, so that they can travel
+as fill instructions. Unlike `Buffer.offset`, that needs nothing that an older runtime lacks.
+"""
+
+from __future__ import annotations
+
+import struct
+
+import flatbuffers
+import numpy as np
+import tflite
+from flatbuffers import flexbuffers
+
+from host.writers import Unwritable
+from host.writers.tflite_operators import FIRST_VERSIONS, options_table, write_options, write_sparsity
+from predictor.graph import NO_ID, Graph, Operation, Quantization, Tensor
+from predictor.readers.tflite_options import DTYPES, OPERATOR_NAMES, TABLE_NAMES
+from protocol import Fill, Piece, piece_bytes
+
+_DTYPE_CODES = {name: code for code, name in DTYPES.items()}
+_OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
+_TABLE_CODES = {name: code for code, name in TABLE_NAMES.items()}
+_CUSTOM_OPERATORS = ("TFLite_Detection_PostProcess",)
+_ALIGNMENT = 16  # what the schema asks of a buffer's data
+_SCHEMA_VERSION = 3
+
+
+def write(graph: Graph) -> tuple[Piece, ...]:
+    return _File().finish(graph)
+
+
+class _File:
+    def __init__(self) -> None:
+        self.builder = flatbuffers.Builder(2048)
+        self.builder.Prep(_ALIGNMENT, 0)
+        self.tail: list[Piece] = []
+        self.tail_bytes = 0
+        self.subgraphs: list[int] = []
+        self.codes: dict[tuple[str, int, int], int] = {}
+        tflite.BufferStart(self.builder)
+        self.buffers = [self.builder.EndObject()]
+        # Equal things are written once, which halves the time for a network.
+        self.vectors: dict[tuple[int, ...], int] = {}
+        self.scales: dict[tuple[Quantization, int], int] = {}
+        self.activations: dict[Tensor, int] = {}
+
+    def finish(self, graph: Graph) -> tuple[Piece, ...]:
+        builder = self.builder
+        self.subgraph(graph)
+        codes = builder.CreateVectorOfTables([self._code(*key) for key in self.codes])
+        subgraphs, buffers = builder.CreateVectorOfTables(self.subgraphs), builder.CreateVectorOfTables(self.buffers)
+        tflite.ModelStart(builder)
+        tflite.ModelAddVersion(builder, _SCHEMA_VERSION)
+        tflite.ModelAddOperatorCodes(builder, codes)
+        tflite.ModelAddSubgraphs(builder, subgraphs)
+        tflite.ModelAddBuffers(builder, buffers)
+        builder.Finish(builder.EndObject(), b"TFL3")
+        # XNNPACK's kernels may read a little past the end of a tensor.
+        return (bytes(builder.Output()), *self.tail, bytes(128))
+
+    def subgraph(self, graph: Graph) -> int:
+        builder, position = self.builder, len(self.subgraphs)
+        self.subgraphs.append(0)
+        tensors = [self._tensor(port.tensor, port.name) for port in graph.inputs]
+        index_of = {port.id: index for index, port in enumerate(graph.inputs)}
+        operators: list[int] = []
+
+        def add(tensor: Tensor, name: str = "") -> int:
+            tensors.append(self._tensor(tensor, name))
+            return len(tensors) - 1
+
+        def fixed(tensor: Tensor | None) -> int:
+            if tensor is None:
+                return -1
+            origin = tensor.constant and tensor.constant.origin
+            if not origin:
+                return add(tensor)
+            source, result = fixed(origin.inputs[0]), add(origin.outputs[0])
+            operators.append(self._operator(origin, (source,), (result,), ()))
+            return result
+
+        for op, inputs, outputs, _ in graph.nodes:
+            read = tuple(fixed(t) if i == NO_ID else index_of[i] for i, t in zip(inputs, op.inputs))
+            written = tuple(add(t, f"output{i}" if i in graph.outputs else "") for i, t in zip(outputs, op.outputs))
+            index_of.update(zip(outputs, written))
+            operators.append(
+                self._operator(op, read, written, tuple(map(add, (op.native or {}).get("intermediates", ()))))
+            )
+
+        vectors = [
+            builder.CreateVectorOfTables(tensors),
+            self._ints(tuple(range(len(graph.inputs)))),
+            self._ints(tuple(index_of[value] for value in graph.outputs)),
+            builder.CreateVectorOfTables(operators),
+        ]
+        tflite.SubGraphStart(builder)
+        tflite.SubGraphAddTensors(builder, vectors[0])
+        tflite.SubGraphAddInputs(builder, vectors[1])
+        tflite.SubGraphAddOutputs(builder, vectors[2])
+        tflite.SubGraphAddOperators(builder, vectors[3])
+        self.subgraphs[position] = builder.EndObject()
+        return position
+
+    def _ints(self, values: tuple[int, ...]) -> int:
+        if values not in self.vectors:
+            self.vectors[values] = self.builder.CreateNumpyVector(np.array(values, np.int32))
+        return self.vectors[values]
+
+    def _in_tail(self, piece: Piece, length: int) -> int:
+        """Offsets count back from the end of the tables, so a vector after them has a negative one."""
+        gap = -(self.tail_bytes + 4) % _ALIGNMENT
+        offset = -(self.tail_bytes + gap)
+        self.tail += [bytes(gap) + struct.pack("<I", length), piece]
+        self.tail_bytes += gap + 4 + piece_bytes(piece)
+        return offset
+
+    def _buffer(self, tensor: Tensor) -> int:
+        values = tensor.constant
+        if values is None:
+            return 0
+        piece: Piece
+        if values.data is not None:
+            piece = bytes(values.data)
+        elif tensor.dtype == "int4":
+            piece = Fill((tensor.size + 1) // 2, "uint8", 0, 255, len(self.buffers))
+        else:
+            piece = Fill(tensor.size, tensor.dtype, values.low, values.high, len(self.buffers))
+        data = self._in_tail(piece, piece_bytes(piece))
+        tflite.BufferStart(self.builder)
+        tflite.BufferAddData(self.builder, data)
+        self.buffers.append(self.builder.EndObject())
+        return len(self.buffers) - 1
+
+    def _scales(self, quantization: Quantization, count: int) -> int:
+        if (quantization, count) not in self.scales:
+            scale, zero_point, axis = quantization
+            if count > 1:
+                scales = self._in_tail(Fill(count, "float32", scale, scale), count)
+                zero_points = self._in_tail(Fill(count, "int64", zero_point, zero_point), count)
+            else:
+                scales = self.builder.CreateNumpyVector(np.array([scale], np.float32))
+                zero_points = self.builder.CreateNumpyVector(np.array([zero_point], np.int64))
+            tflite.QuantizationParametersStart(self.builder)
+            tflite.QuantizationParametersAddScale(self.builder, scales)
+            tflite.QuantizationParametersAddZeroPoint(self.builder, zero_points)
+            tflite.QuantizationParametersAddQuantizedDimension(self.builder, axis or 0)
+            self.scales[quantization, count] = self.builder.EndObject()
+        return self.scales[quantization, count]
+
+    def _tensor(self, tensor: Tensor, name: str) -> int:
+        anonymous = not name and tensor.constant is None
+        if anonymous and tensor in self.activations:
+            return self.activations[tensor]
+        builder, quantization = self.builder, tensor.quantization
+        shape, buffer, text = self._ints(tensor.shape), self._buffer(tensor), name and builder.CreateString(name)
+        scales = quantization and self._scales(
+            quantization, 1 if quantization.axis is None else tensor.shape[quantization.axis]
+        )
+        sparsity = tensor.constant and tensor.constant.sparsity and write_sparsity(builder, tensor.constant.sparsity)
+        tflite.TensorStart(builder)
+        tflite.TensorAddShape(builder, shape)
+        tflite.TensorAddType(builder, _DTYPE_CODES[tensor.dtype])
+        tflite.TensorAddBuffer(builder, buffer)
+        tflite.TensorAddName(builder, text or 0)
+        tflite.TensorAddQuantization(builder, scales or 0)
+        tflite.TensorAddSparsity(builder, sparsity or 0)
+        tflite.TensorAddIsVariable(builder, tensor.is_state)
+        table = builder.EndObject()
+        if anonymous:
+            self.activations[tensor] = table
+        return table
+
+    def _operator(
+        self, op: Operation, inputs: tuple[int, ...], outputs: tuple[int, ...], inner: tuple[int, ...]
+    ) -> int:
+        builder, native = self.builder, op.native or {}
+        generated_custom = op.type in _CUSTOM_OPERATORS and "custom_options" not in native
+        number = native.get("code", _OPERATOR_CODES.get("CUSTOM" if op.type in _CUSTOM_OPERATORS else op.type))
+        if number is None:
+            raise Unwritable(f"TFLite has no operator {op.type}")
+        key = op.type, number, native.get("version", FIRST_VERSIONS.get(op.type, 1))
+        table = options_table(op)
+        options = write_options(builder, op, table, self.subgraph) if table else 0
+        custom = flexbuffers.Dumps(dict(op.options)) if generated_custom else native.get("custom_options")
+        custom_options = 0 if custom is None else builder.CreateByteVector(bytes(custom))
+        vectors = self._ints(inputs), self._ints(outputs), self._ints(inner) if inner else 0
+        tflite.OperatorStart(builder)
+        tflite.OperatorAddOpcodeIndex(builder, self.codes.setdefault(key, len(self.codes)))
+        tflite.OperatorAddInputs(builder, vectors[0])
+        tflite.OperatorAddOutputs(builder, vectors[1])
+        tflite.OperatorAddIntermediates(builder, vectors[2])
+        tflite.OperatorAddBuiltinOptionsType(builder, _TABLE_CODES[table or "NONE"])
+        tflite.OperatorAddBuiltinOptions(builder, options)
+        tflite.OperatorAddCustomOptions(builder, custom_options)
+        return builder.EndObject()
+
+    def _code(self, name: str, number: int, version: int) -> int:
+        builder = self.builder
+        custom = builder.CreateString(name) if number == tflite.BuiltinOperator.CUSTOM else 0
+        tflite.OperatorCodeStart(builder)
+        tflite.OperatorCodeAddDeprecatedBuiltinCode(builder, min(number, 127))
+        tflite.OperatorCodeAddBuiltinCode(builder, number)
+        tflite.OperatorCodeAddCustomCode(builder, custom)
+        tflite.OperatorCodeAddVersion(builder, version)
+        return builder.EndObject()
