@@ -7,6 +7,9 @@ import pytest
 from agents import ROOT, lathost, listed_devices
 from lan import NoNamespaces, private_lan
 
+from host.workspace import open_database
+from predictor import Predictor
+
 HOLD = """
 import sys
 from host.devices import open_device
@@ -56,3 +59,16 @@ def test_a_host_finds_pairs_and_follows_two_boards_of_one_name(lan, tmp_path):
         (names[0], "192.0.2.21", True),
         (names[1], "192.0.2.22", True),
     ]
+
+
+def test_a_host_finds_pairs_and_sweeps_two_boards(lan, tmp_path):
+    boards = {name: lan.board(11 + n, tmp_path / name, "--name", name) for n, name in enumerate(("left", "right"))}
+    for name, board in boards.items():
+        assert lathost("pair", name, board.code, prefix=lan.on_host).returncode == 0
+    options = ["--budget", "4s", "--precision", "float32", "--workspace", tmp_path, "-o", tmp_path / "p.json"]
+    sweep = lathost("sweep", *boards, *options, prefix=lan.on_host)
+    assert sweep.returncode == 0, sweep.stderr
+    with open_database(tmp_path) as workspace:
+        sql = "SELECT count(DISTINCT device_id) FROM batches JOIN rounds ON batch = batches.id"
+        assert workspace.execute(sql).fetchone() == (2,)
+    assert "CONV_2D/float32" in Predictor.load(tmp_path / "p.json").kernels
