@@ -31,6 +31,13 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, re.split("[x,]", sizes.lower())))
 
 
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key.strip() or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as xnnpack=off")
+    return key.strip(), value.strip()
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -53,10 +60,21 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runtime", metavar="NAME", help="default: tflite")
     parser.add_argument("--threads", type=int, metavar="N", help="default: 1")
     parser.add_argument("--cores", type=_cores, metavar="2,3", help="default: the fastest")
+    parser.add_argument(
+        "--option",
+        dest="settings",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting of the runtime, such as xnnpack=off or provider=cuda",
+    )
 
 
 def runtime_options(args: argparse.Namespace, default: RuntimeOptions | None = None) -> RuntimeOptions:
     default = default or RuntimeOptions()
     threads = default.threads if args.threads is None else args.threads
     cores = args.cores or (default.cores if threads == default.threads else ())
-    return RuntimeOptions(args.runtime or default.runtime, threads, cores, default.settings)
+    runtime = args.runtime or default.runtime
+    settings = {**(default.settings if runtime == default.runtime else {}), **dict(args.settings)}
+    return RuntimeOptions(runtime, threads, cores, dict(sorted(settings.items())))
