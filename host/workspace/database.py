@@ -36,6 +36,21 @@ CREATE TABLE batches (
     id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL REFERENCES sweeps, device_id TEXT NOT NULL, at_s REAL NOT NULL,
     reference_ns INTEGER NOT NULL, temperature_c REAL, throttled INTEGER, frequency_khz INTEGER, load REAL
 );
+-- One run of `lathost check`. Outside git, `hash` is empty and `committed_s` is the time of the run.
+CREATE TABLE checks (
+    id INTEGER PRIMARY KEY, started TEXT NOT NULL,
+    hash TEXT NOT NULL, subject TEXT NOT NULL, committed_s INTEGER NOT NULL, dirty INTEGER NOT NULL
+);
+CREATE TABLE cells (id INTEGER PRIMARY KEY, suite TEXT NOT NULL, model TEXT NOT NULL, target TEXT NOT NULL);
+-- A cell's results lie together in commit order, so that its newest are read without the rest. `layers` is JSON.
+CREATE TABLE results (
+    cell INTEGER NOT NULL REFERENCES cells, committed_s INTEGER NOT NULL, run INTEGER NOT NULL REFERENCES checks,
+    failed_stage TEXT, message TEXT NOT NULL, verdict TEXT, latency_ms REAL, change REAL, noise REAL,
+    spread REAL, reference_ms REAL, model_hash TEXT NOT NULL, setup_hash TEXT NOT NULL,
+    is_baseline INTEGER NOT NULL, layers TEXT NOT NULL,
+    PRIMARY KEY (cell, committed_s, run)
+) WITHOUT ROWID;
+CREATE INDEX baselines ON results (cell, committed_s, run) WHERE is_baseline;
 """
 
 
