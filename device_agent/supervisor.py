@@ -107,6 +107,14 @@ class Supervisor:
                 elif time.monotonic() - since > allowed_s:
                     self.stop()
                     raise WorkerLost(f"the model did not finish within {allowed_s:.3g} s")
+                elif self._is_stopped():
+                    self.stop()
+                    raise WorkerLost("the runtime's process was stopped by a signal")
+
+    def _is_stopped(self) -> bool:
+        """This kind of hang can be told from a slow model, so it need not cost the whole timeout."""
+        assert self._process is not None
+        return "\nState:\tT" in (hardware.read(f"proc/{self._process.pid}/status") or "")
 
     def _start(self) -> None:
         if self._process is not None and self._process.poll() is None:

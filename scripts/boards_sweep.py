@@ -41,20 +41,22 @@ def query(folder: Path, sql: str) -> list[tuple]:
 
 
 def lag(agent: RunningAgent, folder: Path, budget: str = "60s") -> bool:
-    kernels = []
+    counts = []
     with Relay(agent.port, ADDED_S) as relay:
         for name, spec in (("loopback", agent.spec), ("20 ms", relay.spec)):
             if start_sweep(spec, folder / name, budget).wait():
                 return False
             sql = "SELECT count(DISTINCT trial), count(*) FROM rounds JOIN trials ON id = trial WHERE role = 'kernel'"
             ((timed, bursts),) = query(folder / name, sql)
-            kernels.append(timed)
+            counts.append((timed, bursts))
             print(f"{name}: {timed} kernels in {bursts} rounds")
-    print(f"{kernels[1] / kernels[0]:.1%} as many kernels (target 90%)")
-    return kernels[1] >= 0.9 * kernels[0]
+    # How often a kernel is retaken depends on the machine's noise, so the rounds are the steadier figure.
+    kernels, rounds = (lagged / direct for direct, lagged in zip(*counts))
+    print(f"{kernels:.1%} as many kernels and {rounds:.1%} as many rounds (target 90%)")
+    return min(kernels, rounds) >= 0.9
 
 
-def faults(agent: RunningAgent, folder: Path, budget: str = "4m") -> bool:
+def faults(agent: RunningAgent, folder: Path, budget: str = "130s") -> bool:
     def restart(down_s: float = 0.0) -> None:
         agent.kill()
         time.sleep(down_s)
@@ -71,10 +73,10 @@ def faults(agent: RunningAgent, folder: Path, budget: str = "4m") -> bool:
         return {row[0]: row for row in query(folder, "SELECT rowid, trial, samples FROM rounds")}
 
     with Relay(agent.port) as relay:
-        kinds = [("link cut", relay.cut), ("agent killed", restart)] * 5
+        kinds = [("link cut", relay.cut), ("agent killed", restart)] * 4
         kinds += [("worker killed", lambda: signal_worker(signal.SIGKILL))] * 5
-        kinds += [("link silent", relay.mute), ("reboot", reboot)] * 2
-        kinds += [("worker hung", lambda: signal_worker(signal.SIGSTOP))]
+        kinds += [("worker stopped", lambda: signal_worker(signal.SIGSTOP))] * 4
+        kinds += [("link silent", relay.mute), ("reboot", reboot), ("reboot", reboot)]
         rng, seen, sprung = random.Random(0), {}, 0
         rng.shuffle(kinds)
         sweep = start_sweep(relay.spec, folder, budget)
@@ -93,7 +95,7 @@ def faults(agent: RunningAgent, folder: Path, budget: str = "4m") -> bool:
         status = sweep.wait()
     final = stored()
     lost = sum(final.get(row) != content for row, content in seen.items())
-    blamed = query(folder, "SELECT error FROM trials WHERE error LIKE '%SIGKILL%' OR error LIKE '%did not finish%'")
+    blamed = query(folder, "SELECT error FROM trials WHERE error LIKE '%process was%' OR error LIKE '%not finish%'")
     print(f"{sprung} faults: exit status {status}, {lost} of {len(seen)} stored rounds lost, {len(final)} in the end")
     print(f"{len(blamed)} kernels were blamed for a fault")
     return sprung == 20 and status == 0 and lost == 0 and len(final) > len(seen) and not blamed

@@ -49,7 +49,7 @@ def run_during(fault, agent, device):
     """Springs `fault` once a batch has begun, and checks that every job still gets its samples."""
     journal = agent.state / "scratch-0/journal"
     journal.unlink(missing_ok=True)
-    jobs = quick_jobs(20, burst_ms=0, warmup_ms=20, timeout_s=1)
+    jobs = quick_jobs(20, burst_ms=0, warmup_ms=20)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(device.run, OPTIONS, jobs)
         wait_for(lambda: journal.exists() and journal.stat().st_size)
