@@ -143,6 +143,9 @@ class Graph(NamedTuple):
     inputs: Tuple[Port, ...]
     outputs: Tuple[int, ...]
     repeated_weight_bytes: int = 0  # weights that the nodes list again because a loop was unrolled
+    # `pixels`: images are NHWC. `planes`: NCHW, as ONNX has them, but for window operators, which stand between
+    # REORDER nodes. `lowered`: the kernels that one ONNX runtime makes of it.
+    form: str = "pixels"
 
     def tensors(self) -> Iterator[tuple[int, Tensor]]:
         """Every value that is fed or computed, with its ID."""

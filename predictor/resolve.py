@@ -29,12 +29,13 @@ Value = Tuple[int, Tensor]
 def resolve(graph: Graph, shapes: Optional[Mapping[str, Sequence[int]]] = None) -> Graph:
     """`shapes` sets inputs by name. An unknown batch is 1; any other unknown dimension is an error."""
     flat = _Flattener()
-    ports = tuple(Port(port.name, next(flat.ids), tensor) for port, tensor in _fed(graph.inputs, shapes or {}))
+    fed = fed_inputs(graph.inputs, shapes or {})
+    ports = tuple(Port(port.name, next(flat.ids), tensor) for port, tensor in fed)
     outputs = flat.run(graph, [(port.id, port.tensor) for port in ports], 0)
     return Graph(tuple(flat.nodes), ports, tuple(value for value, _ in outputs if value != NO_ID), flat.repeated)
 
 
-def _fed(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> list[tuple[Port, Tensor]]:
+def fed_inputs(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> list[tuple[Port, Tensor]]:
     """The name "" stands for a model's only input."""
     names = [port.name for port in ports]
     if len(names) == 1 and "" in shapes:
@@ -91,7 +92,7 @@ class _Flattener:
         if node.op.type == "WHILE":
             return self._loop(node, operands, depth)
         if node.op.type == "IF":
-            taken = "then" if _decided(operands[0][1], f"which branch {node.name!r} takes") else "else"
+            taken = "then" if decided(operands[0][1], f"which branch {node.name!r} takes") else "else"
             return self.run(node.op.options[taken], operands[1:], depth + 1)
         op = reshaped(node.op, tuple(tensor for _, tensor in operands))
         folded = _fold(op)
@@ -110,7 +111,7 @@ class _Flattener:
 
     def _loop(self, node: Node, state: list[Value], depth: int) -> list[Value]:
         options, trips = node.op.options, 0
-        while _decided(self.run(options["cond"], state, depth + 1)[0][1], f"how often loop {node.name!r} goes round"):
+        while decided(self.run(options["cond"], state, depth + 1)[0][1], f"how often loop {node.name!r} goes round"):
             first, repeated = len(self.nodes), self.repeated
             state = self.run(options["body"], state, depth + 1)
             if trips:
@@ -124,7 +125,7 @@ class _Flattener:
         return [(value, tensor) if value == NO_ID else next(after) for value, tensor in state]
 
 
-def _decided(condition: Tensor, question: str) -> bool:
+def decided(condition: Tensor, question: str) -> bool:
     if not condition.is_known:
         raise ModelError(
             f"{question} depends on the input's values, so its time cannot be known beforehand\n"

@@ -20,6 +20,7 @@ class Target:
     package: str = ""
     runtime_version: str = ""
     model_format: str = "tflite"
+    channel_block: int = 0  # how many channels the runtime packs together on the CPU, where it says
     threads: int = 1
     cores: Tuple[int, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict, hash=False)

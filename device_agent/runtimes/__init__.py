@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import importlib.metadata
+import sys
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Protocol, Sequence, cast
 
 from protocol import RuntimeInfo, RuntimeOptions
@@ -12,11 +16,21 @@ if TYPE_CHECKING:
 
 RUNTIMES = {
     "tflite": "device_agent.runtimes.tflite",
+    "onnxruntime": "device_agent.runtimes.onnxruntime",
+    "openvino": "device_agent.runtimes.openvino",
+    "command": "device_agent.runtimes.command",
 }
+_PLUG_INS = "lathost.runtimes"  # the group of entry points through which other packages add rows
 
 # The agent's own repeatable options, as name: (metavar, help). Runtimes get their values as `Config`, which no
 # message can reach: this is the place for anything that loads a library or starts a program.
-OWNER_OPTIONS: dict[str, tuple[str, str]] = {}
+OWNER_OPTIONS = {
+    "allow-delegate": ("PATH", "let hosts use this TFLite delegate library"),
+    "allow-option": ("KEY=VALUE", "let hosts give this option to a delegate"),
+    "command": ("'PROGRAM {model}'", "offer this program as the runtime `command`; {threads} is filled in too"),
+    "command-format": ("FORMAT", "of the models that the program takes: tflite (the default) or onnx"),
+    "command-times": ("'took {ms} ms'", "the text around each time that it prints, with {ns}, {us}, {ms} or {s}"),
+}
 Config = Mapping[str, Sequence[str]]
 
 
@@ -41,8 +55,17 @@ class Model(Protocol):
     def fallback_ops(self) -> int | None: ...
 
 
+class Reported(NamedTuple):
+    """Stands for a Model that was run and timed elsewhere, once and for all."""
+
+    samples_ns: tuple[int, ...]
+
+
 class Runtime(Protocol):
-    """A runtime's module. It imports its library inside `probe` and `load`, so that listing it costs nothing."""
+    """A runtime's module. It imports its library inside `probe` and `load`, so that listing it costs nothing.
+
+    Only `describe` and `load` are required.
+    """
 
     def describe(self, config: Config) -> RuntimeInfo | None:
         """None if it is not installed."""
@@ -50,7 +73,7 @@ class Runtime(Protocol):
     def probe(self, config: Config) -> RuntimeInfo:
         """Starts the library, or raises."""
 
-    def load(self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> Model: ...
+    def load(self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> Model | Reported: ...
 
     def explain(self, message: str) -> str:
         """The library's error in words that a user can act on."""
@@ -60,8 +83,26 @@ class Runtime(Protocol):
 
 
 def names() -> list[str]:
-    return list(RUNTIMES)
+    return list(_modules())
 
 
 def find(name: str) -> Runtime:
-    return cast(Runtime, importlib.import_module(RUNTIMES[name]))
+    module = importlib.import_module(_modules()[name])
+
+    def probe(config: Config) -> RuntimeInfo:
+        if (info := module.describe(config)) is None:
+            raise ImportError("it is not installed")
+        return cast(RuntimeInfo, info)
+
+    usual = {"probe": probe, "explain": str, "install_command": lambda: "python -m device_agent --check"}
+    return cast(Runtime, SimpleNamespace(**{**usual, **vars(module)}))
+
+
+@functools.lru_cache(maxsize=None)
+def _modules() -> dict[str, str]:
+    """A plug-in cannot take the name of one of our own."""
+    if sys.version_info >= (3, 10):
+        points = importlib.metadata.entry_points(group=_PLUG_INS)
+    else:
+        points = importlib.metadata.entry_points().get(_PLUG_INS, ())
+    return {**RUNTIMES, **{point.name: point.value for point in points if point.name not in RUNTIMES}}

@@ -23,6 +23,7 @@ def target_of(device: Device, options: RuntimeOptions) -> Target:
         package=runtime.package,
         runtime_version=runtime.version,
         model_format=runtime.format,
+        channel_block=runtime.channel_block,
         threads=options.threads,
         cores=options.cores,
         settings=dict(options.settings),

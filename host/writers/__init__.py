@@ -9,7 +9,7 @@ from predictor.graph import Graph
 from protocol.jobs import Piece
 
 # Each model format with the module whose `write` makes it.
-WRITERS = {"tflite": "tflite_file"}
+WRITERS = {"tflite": "tflite_file", "onnx": "onnx_file"}
 
 
 class Unwritable(UserError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from ..graph import ITEM_BYTES, Operation
-from . import control, elementwise, matrices, movement, reductions, windows
+from . import control, elementwise, matrices, movement, planar, reductions, windows
 from .row import Operator, Quantities
 
 OPERATORS: dict[str, Operator] = {
@@ -15,6 +15,7 @@ OPERATORS: dict[str, Operator] = {
     **reductions.OPERATORS,
     **movement.OPERATORS,
     **control.OPERATORS,
+    **planar.OPERATORS,
 }
 
 # An operator with no row can still be timed (`sweep --for`) and predicted, from the quantities that all have.

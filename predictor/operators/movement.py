@@ -115,7 +115,7 @@ def _slice_ranges(inputs: Operands) -> list[slice]:
     return [slice(start, None if size == -1 else start + size) for start, size in zip(inputs[1].ints, inputs[2].ints)]
 
 
-def _strided_index(inputs: Operands, options: Options) -> list[Any]:
+def strided_index(inputs: Operands, options: Options) -> list[Any]:
     """The numpy index that a STRIDED_SLICE stands for."""
     index: list[Any] = []
     for position, (start, stop, step) in enumerate(zip(inputs[1].ints, inputs[2].ints, inputs[3].ints)):
@@ -226,9 +226,9 @@ OPERATORS = {
         lambda op: _first(op)[tuple(_slice_ranges(op.inputs))],
     ),
     "STRIDED_SLICE": _mover(
-        lambda inputs, options: [_indexed_shape(inputs[0].shape, _strided_index(inputs, options))],
-        lambda op: _slice(op, _strided_index(op.inputs, op.options)),
-        lambda op: _first(op)[tuple(_strided_index(op.inputs, op.options))],
+        lambda inputs, options: [_indexed_shape(inputs[0].shape, strided_index(inputs, options))],
+        lambda op: _slice(op, strided_index(op.inputs, op.options)),
+        lambda op: _first(op)[tuple(strided_index(op.inputs, op.options))],
     ),
     "TRANSPOSE": _mover(
         lambda inputs, _: [tuple(inputs[0].shape[axis] for axis in inputs[1].ints)],

@@ -5,24 +5,48 @@ from __future__ import annotations
 import importlib
 import mmap
 import os
+import re
+from pathlib import Path
 from typing import Any, Mapping, Optional, Sequence, Union
 
 from ..errors import ModelError
 from ..graph import Graph
+from .request import Request
 
 ModelSource = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 Shapes = Optional[Mapping[str, Sequence[int]]]
 
-# Each format with the test of a file's first bytes, and the module whose `read` takes it.
+# Each format with the pattern of a file's first bytes, and the module whose `read` takes it.
 FORMATS = {
-    "tflite": (lambda head: head[4:8] == b"TFL3", "tflite_file"),
+    "tflite": (rb"....TFL3", "tflite_file"),
+    # A protobuf has no magic number. This is the IR version, then the tag of another of a model's fields.
+    "onnx": (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx_file"),
+    "nnmeter-ir": (rb"(\xef\xbb\xbf)?\s*{|\xff\xfe(\s\0)*{", "nnmeter_ir"),
 }
+
+_TO_TFLITE = 'open("model.tflite", "wb").write(tf.lite.TFLiteConverter.{}.convert())'
+_PYTORCH = "a PyTorch file", 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
+_KERAS = "a Keras model", _TO_TFLITE.format("from_keras_model(tf.keras.models.load_model(PATH))")
+_SAVED_MODEL = "a TensorFlow SavedModel", _TO_TFLITE.format("from_saved_model(FOLDER)")
+# Files that only their own framework can turn into a graph, each with the line that exports it.
+_TO_EXPORT = {
+    rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF": _KERAS,
+    rb"PK\x03\x04.{26}[^/]*/(data|\.data|byteorder|version|archive_|model)|\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
+    rb'.{8}{"': _PYTORCH,  # safetensors
+    rb"\x08\x01\x12": _SAVED_MODEL,
+}
+
+
+def _needs_export(what: str, line: str) -> ModelError:
+    return ModelError(f"it is {what}, which lathost cannot read\n  Export it, in Python: {line}")
 
 
 def model_bytes(source: ModelSource) -> Any:
     """A file is mapped, not read, so its weights never enter memory."""
     if isinstance(source, (bytes, bytearray, memoryview)):
         return source
+    if os.path.isfile(os.path.join(source, "saved_model.pb")):
+        raise ModelError(f"{os.fspath(source)}: {_needs_export(*_SAVED_MODEL)}")
     try:
         with open(source, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
@@ -31,10 +55,15 @@ def model_bytes(source: ModelSource) -> Any:
 
 
 def model_format(data: Any) -> str:
-    head = bytes(data[:64])
-    for name, (recognises, _) in FORMATS.items():
-        if recognises(head):
+    head = bytes(data[:512])
+    for name, (pattern, _) in FORMATS.items():
+        if re.match(pattern, head, re.DOTALL):
             return name
+    for pattern, advice in _TO_EXPORT.items():
+        if re.match(pattern, head, re.DOTALL):
+            raise _needs_export(*advice)
+    if head.startswith(b"version https://git-lfs"):
+        raise ModelError("it is a Git LFS pointer, not the model itself\n  Fetch it: git lfs pull")
     cause = "it is not a model in a format that lathost reads" if head else "it is empty"
     raise ModelError(f"{cause}\n  The formats are: {', '.join(FORMATS)}.")
 
@@ -46,8 +75,9 @@ def source_name(source: object) -> str:
 def read_model(source: ModelSource, shapes: Shapes = None, signature: Optional[str] = None) -> Graph:
     """The graph that runs: `shapes` sets inputs by name, and `signature` picks an entry point."""
     data = model_bytes(source)
+    folder = Path(source).parent if isinstance(source, (str, os.PathLike)) else None
     try:
         reader = importlib.import_module(f".{FORMATS[model_format(data)][1]}", __name__)
-        return reader.read(data, shapes, signature)
+        return reader.read(data, Request(shapes, signature, folder))
     except ModelError as error:
         raise ModelError(f"{source_name(source)}: {error}", error.may_still_run) from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, Mapping, Optional, Sequence
+from typing import Any, Optional
 
 import tflite
 from flatbuffers import flexbuffers
@@ -11,12 +11,14 @@ from flatbuffers import flexbuffers
 from ..errors import ModelError
 from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Tensor
 from ..resolve import MAX_STEPS, MISFITS, resolve
+from .request import Request
 from .tflite_options import DTYPES, NAMED, OPERATOR_NAMES, PAIRED, SUBGRAPHS, TABLE_NAMES, fields
 
 MAX_RANK = 16  # the runtime's own kernels stop at 8
 
 
-def read(data: Any, shapes: Optional[Mapping[str, Sequence[int]]], signature: Optional[str]) -> Graph:
+def read(data: Any, request: Request) -> Graph:
+    shapes, signature, _ = request
     try:
         file = _File(data)
         index, aliases = file.entry_point(signature)

@@ -1,0 +1,50 @@
+"""Puts an ONNX model's external weights inside it, since a job is one file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from host.writers import onnx_proto as encode
+from predictor import ModelError
+from predictor.readers import onnx_proto as proto
+from protocol import Piece
+
+# For each kind of message, the fields that lead to a tensor, with their kinds.
+_PATHS = {
+    "model": {proto.MODEL_GRAPH: "graph"},
+    "graph": {proto.GRAPH_NODE: "node", proto.GRAPH_INITIALIZER: "tensor"},
+    "node": {proto.NODE_ATTRIBUTE: "attribute"},
+    "attribute": {proto.TENSOR + 1: "tensor", proto.GRAPH + 1: "graph"},
+}
+
+
+def self_contained(data: Any, path: Path) -> tuple[Piece, ...]:
+    if data.find(encode.field(1, "location")) < 0:
+        return (bytes(data),)
+    try:
+        return encode.joined(_inlined(memoryview(data), "model", path.parent))
+    except (proto.Damaged, RecursionError, ValueError) as error:
+        raise ModelError(f"{path}: it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _inlined(message: memoryview, kind: str, folder: Path) -> list[Piece]:
+    if kind == "tensor":
+        tensor = proto.Message(message)
+        if not tensor.integer(proto.TENSOR_LOCATION):
+            return [bytes(message)]
+        head = encode.repeated(proto.TENSOR_DIMS, tensor.ints(proto.TENSOR_DIMS))
+        head += encode.field(proto.TENSOR_TYPE, tensor.integer(proto.TENSOR_TYPE))
+        head += encode.field(proto.TENSOR_NAME, tensor.text(proto.TENSOR_NAME))
+        return [head, *encode.nested(proto.TENSOR_RAW, [proto.external_data(tensor, folder)])]
+    pieces: list[Piece] = []
+    for number, wire_type, value in proto.fields(message):
+        if wire_type == proto.LENGTH_DELIMITED and number in _PATHS[kind]:
+            pieces += encode.nested(number, _inlined(value, _PATHS[kind][number], folder))
+        elif wire_type in (proto.VARINT, proto.LENGTH_DELIMITED):
+            pieces.append(encode.field(number, value if isinstance(value, int) else bytes(value)))
+        else:
+            pieces.append(encode.varint(number << 3 | wire_type) + bytes(value))
+    return pieces

@@ -1,0 +1,141 @@
+"""The ONNX spelling of the arithmetic, movement and reduction operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from host.writers import Unwritable
+from host.writers.onnx_proto import CODES, stored_as
+from predictor.graph import Operation, Tensor
+from predictor.operators.movement import strided_index
+from predictor.readers.onnx_operators import BINARY, COMPARISONS, REDUCTIONS, UNARY
+
+if TYPE_CHECKING:
+    from host.writers.onnx_file import File
+
+
+class Operand(NamedTuple):
+    name: str  # empty for a constant, which is only stored if the spelling reads it
+    tensor: Tensor
+
+
+Spelling = Callable[..., Any]  # takes the file, the operation and its operands, and gives its outputs' names
+
+
+def _renamed(type: str, **attributes: Any) -> Spelling:
+    return lambda file, op, *operands: file.add(type, *operands, **attributes)
+
+
+def _clamp(file: File, op: Operation, x: Operand) -> str:
+    return file.activate(x.name, op.type.lower(), x.tensor)
+
+
+def _gelu(file: File, op: Operation, x: Operand) -> str:
+    def by(type: str, value: str | Operand, number: float) -> str:
+        return file.add(type, value, file.number(number, x.tensor))
+
+    if op.options.get("approximate"):
+        gate = file.add("Tanh", by("Mul", file.add("Add", x, by("Mul", by("Pow", x, 3), 0.044715)), 0.7978845834732056))
+    else:
+        gate = file.add("Erf", by("Div", x, 2**0.5))
+    return by("Mul", file.add("Mul", x, by("Add", gate, 1)), 0.5)
+
+
+def _square(file: File, op: Operation, x: Operand | str) -> str:
+    return file.add("Pow", x, file.number(2, op.inputs[0]))
+
+
+def _view(file: File, op: Operation, *operands: Operand) -> str:
+    return file.add("Reshape", operands[0], file.literal(op.outputs[0].shape))
+
+
+def _split(file: File, op: Operation, *operands: Operand) -> list[str]:
+    x, axis = (operands[1], operands[0]) if op.type == "SPLIT" else (operands[0], operands[2])
+    sizes = [tensor.shape[axis.tensor.ints[0]] for tensor in op.outputs]
+    return file.add_all("Split", len(sizes), x, file.literal(sizes), axis=axis.tensor.ints[0])
+
+
+def _pad(file: File, op: Operation, x: Operand, margins: Operand, value: Operand | None = None) -> str:
+    pads = file.literal(margins.tensor.values.reshape(-1, 2).T.ravel())
+    filler = file.number(1, x.tensor) if value else None
+    return file.add("Pad", x, pads, filler, mode="reflect" if op.type == "MIRROR_PAD" else "constant")
+
+
+def _slice(file: File, op: Operation, x: Operand, first: Operand, *_: Operand) -> str:
+    shape = x.tensor.shape
+    if op.type == "SLICE":
+        index = [slice(start, start + size) for start, size in zip(first.tensor.ints, op.outputs[0].shape)]
+    else:
+        index = strided_index(op.inputs, op.options)
+    if ... in index or None in index:
+        raise Unwritable("ONNX's Slice adds no axes")
+    spans = [range(size)[i if isinstance(i, slice) else slice(i, i + 1 or None)] for i, size in zip(index, shape)]
+    stops = [span.stop if span.stop >= 0 else -size - 1 for span, size in zip(spans, shape)]
+    operands = [span.start for span in spans], stops, range(len(spans)), [span.step for span in spans]
+    part = file.add("Slice", x, *map(file.literal, operands))
+    return (
+        part if len(op.outputs[0].shape) == len(shape) else file.add("Reshape", part, file.literal(op.outputs[0].shape))
+    )
+
+
+def _reduce(type: str) -> Spelling:
+    def spell(file: File, op: Operation, x: Operand, axes: Operand) -> str:
+        keepdims = int(bool(op.options.get("keep_dims")))
+        if type == "ReduceSum":
+            return file.add(type, x, file.literal(axes.tensor.ints), keepdims=keepdims)
+        return file.add(type, x, axes=axes.tensor.ints, keepdims=keepdims)
+
+    return spell
+
+
+def _as_declared(file: File, positions: str, tensor: Tensor) -> str:
+    return positions if tensor.dtype == "int64" else file.add("Cast", positions, to=CODES[tensor.dtype])
+
+
+def _position(file: File, op: Operation, x: Operand, axis: Operand) -> str:
+    found = file.add("ArgMax" if op.type == "ARG_MAX" else "ArgMin", x, axis=axis.tensor.ints[0], keepdims=0)
+    return _as_declared(file, found, op.outputs[0])
+
+
+def _top(file: File, op: Operation, x: Operand, count: Operand) -> list[str]:
+    values, positions = file.add_all("TopK", 2, x, file.literal(count.tensor.ints))
+    return [values, _as_declared(file, positions, op.outputs[1])]
+
+
+def _convert(file: File, op: Operation, x: Operand) -> str:
+    return file.quantized(file.dequantized(x).name, op.outputs[0])
+
+
+def _with_literal(type: str) -> Spelling:
+    return lambda file, op, x, numbers: file.add(type, x, file.literal(numbers.tensor.values))
+
+
+OPERATORS: dict[str, Spelling] = {
+    **{own: _renamed(type) for type, own in {**UNARY, **BINARY, **COMPARISONS}.items()},
+    **{own: _reduce(type) for type, own in REDUCTIONS.items()},
+    **dict.fromkeys(("RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"), _clamp),
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _view),
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
+    **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), _pad),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _slice),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _position),
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), _convert),
+    **dict.fromkeys(("SELECT", "SELECT_V2"), _renamed("Where")),
+    "FLOOR_MOD": lambda file, op, x, y: file.add("Mod", x, y, fmod=int("float" in x.tensor.dtype)),
+    "SQUARE": _square,
+    "SQUARED_DIFFERENCE": lambda file, op, x, y: _square(file, op, file.add("Sub", x, y)),
+    "RSQRT": lambda file, op, x: file.add("Reciprocal", file.add("Sqrt", x)),
+    "SWISH": lambda file, op, x: file.add("Mul", x, file.add("Sigmoid", x)),
+    "GELU": _gelu,
+    "CAST": lambda file, op, x: file.add("Cast", x, to=CODES[stored_as(op.outputs[0].dtype)]),
+    "SOFTMAX": _renamed("Softmax"),
+    "LOG_SOFTMAX": _renamed("LogSoftmax"),
+    "TOPK_V2": _top,
+    "CUMSUM": _with_literal("CumSum"),
+    "TILE": _with_literal("Tile"),
+    "BROADCAST_TO": _with_literal("Expand"),
+    "CONCATENATION": lambda file, op, *parts: file.add("Concat", *parts, axis=op.options.get("axis", 0)),
+    "TRANSPOSE": lambda file, op, x, order: file.add("Transpose", x, perm=order.tensor.ints),
+    "GATHER": lambda file, op, x, indices: file.add("Gather", x, indices, axis=op.options.get("axis", 0)),
+}

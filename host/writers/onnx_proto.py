@@ -1,0 +1,85 @@
+"""Encodes ONNX's protobuf messages as pieces, so that a weight can stand in one as a fill instruction."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+from predictor.graph import Shape
+from predictor.readers import onnx_proto as proto
+from protocol import Piece, piece_bytes
+
+CODES = {name: code for code, name in proto.DTYPES.items()}
+
+
+def stored_as(dtype: str) -> str:
+    """8-bit activations are unsigned, which x86 needs for its integer kernels and every other device takes."""
+    return "uint8" if dtype == "int8" else dtype
+
+
+def varint(value: int) -> bytes:
+    value %= 2**64
+    groups = bytearray()
+    while value > 0x7F:
+        groups.append(value & 0x7F | 0x80)
+        value >>= 7
+    groups.append(value)
+    return bytes(groups)
+
+
+def field(number: int, value: int | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return varint(number << 3) + varint(value)
+    data = value.encode() if isinstance(value, str) else value
+    return _header(number, len(data)) + data
+
+
+def nested(number: int, pieces: list[Piece]) -> list[Piece]:
+    return [_header(number, sum(map(piece_bytes, pieces))), *pieces]
+
+
+def _header(number: int, length: int) -> bytes:
+    return varint(number << 3 | proto.LENGTH_DELIMITED) + varint(length)
+
+
+def repeated(number: int, values: Iterable[int | str | bytes]) -> bytes:
+    return b"".join(field(number, value) for value in values)
+
+
+def attribute(name: str, value: Any) -> bytes:
+    if isinstance(value, float):
+        kind, data = proto.FLOAT, bytes([(proto.FLOAT + 1) << 3 | 5]) + struct.pack("<f", value)
+    elif isinstance(value, int | str):
+        kind = proto.STRING if isinstance(value, str) else proto.INT
+        data = field(kind + 1, value)
+    else:
+        kind, data = proto.INTS, repeated(proto.INTS + 1, value)
+    return field(proto.ATTRIBUTE_NAME, name) + data + field(proto.ATTRIBUTE_TYPE, kind)
+
+
+def node(type: str, inputs: Iterable[str], outputs: Iterable[str], attributes: Iterable[bytes], domain: str) -> bytes:
+    names = repeated(proto.NODE_INPUT, inputs) + repeated(proto.NODE_OUTPUT, outputs)
+    kind = field(proto.NODE_TYPE, type) + (field(proto.NODE_DOMAIN, domain) if domain else b"")
+    return field(proto.GRAPH_NODE, names + kind + repeated(proto.NODE_ATTRIBUTE, attributes))
+
+
+def value_info(name: str, dtype: str, shape: Shape) -> bytes:
+    dimensions = repeated(1, (field(1, size) for size in shape))
+    return field(1, name) + field(2, field(1, field(1, CODES[dtype]) + field(2, dimensions)))
+
+
+def initializer(name: str, dtype: str, shape: Shape, data: Piece) -> list[Piece]:
+    head = repeated(proto.TENSOR_DIMS, shape) + field(proto.TENSOR_TYPE, CODES[dtype]) + field(proto.TENSOR_NAME, name)
+    return nested(proto.GRAPH_INITIALIZER, [head, *nested(proto.TENSOR_RAW, [data])])
+
+
+def joined(pieces: Iterable[Piece]) -> tuple[Piece, ...]:
+    """With neighbouring literals as one."""
+    runs: list[Any] = [[]]
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            runs[-1].append(piece)
+        else:
+            runs += [piece, []]
+    return tuple(b"".join(run) if isinstance(run, list) else run for run in runs)

@@ -1,0 +1,119 @@
+"""Lowers a graph from another framework as a converter to TFLite would."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Optional
+
+from ..builder import Value, weights
+from ..graph import Graph, Operation, Tensor
+from ..operators import OPERATORS
+from ..operators.planar import GATES
+from .draft import Draft, fixed, ints, made_up, rewrite
+from .folding import LINEAR, again, fold, with_bias
+from .idioms import recognise
+from .transposes import as_pixels
+from .types import retyped
+
+_LINEAR = LINEAR | {"TRANSPOSE_CONV"}
+_CLAMPED = LINEAR | {"ADD", "SUB", "MUL", "DIV", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
+
+
+def for_tflite(graph: Graph) -> Graph:
+    graph = retyped(graph, {"float16": "float32", "float64": "float32", "int64": "int32"})
+    graph = fold(recognise(graph, ("HARD_SWISH", "GELU", "LAYER_NORM")), _LINEAR, _CLAMPED)
+    graph = fold(rewrite(graph, _spell_out), (), _CLAMPED)
+    return as_pixels(graph) if graph.form == "planes" else graph
+
+
+def _spell_out(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    spelling = _SPELLINGS.get(op.type)
+    return spelling and spelling(draft, op, operands)  # type: ignore[return-value]
+
+
+def _along(x: Value, axis: int) -> Value:
+    return made_up(x, x.shape[axis], *(1,) * (len(x.shape) - axis - 1))
+
+
+def _batch_norm(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    factor = _along(operands[0], op.options["axis"])
+    return [draft.apply("ADD", draft.apply("MUL", operands[0], factor), factor)]
+
+
+def _norm(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    x, first = operands[0], op.options.get("axis", 2)
+    axes = ints(range(first, len(x.shape)))
+    factor = _along(x, 1) if op.type == "INSTANCE_NORM" else made_up(x, *x.shape[first:])
+    mean = draft.apply("MEAN", x, axes, keep_dims=True)
+    variance = draft.apply("MEAN", draft.apply("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
+    scale = draft.apply("MUL", draft.apply("RSQRT", draft.apply("ADD", variance, made_up(x))), factor)
+    shift = draft.apply("SUB", factor, draft.apply("MUL", mean, scale))
+    return [draft.apply("ADD", draft.apply("MUL", x, scale), shift)]
+
+
+def _hard_sigmoid(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    number = made_up(operands[0])
+    return [draft.apply("MUL", draft.apply("ADD", operands[0], number, activation="relu6"), number)]
+
+
+def _softplus(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    return [draft.apply("LOG", draft.apply("ADD", draft.apply("EXP", operands[0]), made_up(operands[0])))]
+
+
+def _window(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    """Padding that is not TFLite's own becomes an operator, and a convolution gets the bias that XNNPACK needs."""
+    options = dict(op.options)
+    if options.pop("whole", False) and op.type == "AVERAGE_POOL_2D":
+        return [draft.apply("MEAN", operands[0], ints((1, 2)), keep_dims=True)]
+    pads = options.pop("pads", None)
+    if pads:
+        top, left, bottom, right = pads
+        operands[0] = draft.apply("PAD", operands[0], ints(((0, 0), (top, bottom), (left, right), (0, 0))))
+        options["padding"] = "valid"
+    operands = operands if OPERATORS[op.type].bias is None else with_bias(op, operands)
+    return again(draft, op.replace(options=options), operands)
+
+
+def _lstm(draft: Draft, x: Value, units: int) -> Value:
+    state = fixed(Tensor((x.shape[1], units), is_state=True))
+    matrices = [fixed(weights(units, size, fan_in=size)) for size in (x.channels, units) for _ in range(4)]
+    operands = (x, *matrices, *[None] * 3, *[fixed(weights(units))] * 4, None, None, state, state, *[None] * 4)
+    return draft.apply("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands, activation="tanh", time_major=True)
+
+
+def _gru(draft: Draft, x: Value, units: int) -> Value:
+    """TFLite has no such operator, so its steps are unrolled."""
+
+    def gates(source: Value) -> list[Value]:
+        matrix, bias = fixed(weights(3 * units, source.channels)), fixed(weights(3 * units))
+        return draft.apply_all("SPLIT", ints(1), draft.apply("FULLY_CONNECTED", source, matrix, bias), num_splits=3)
+
+    steps = draft.apply_all("UNPACK", x, axis=0, num=x.shape[0])
+    state, outputs = made_up(x, x.shape[1], units), []
+    for step in steps:
+        fresh, kept = gates(step), gates(state)
+        update, reset = (draft.apply("LOGISTIC", draft.apply("ADD", a, b)) for a, b in zip(fresh[:2], kept))
+        candidate = draft.apply("TANH", draft.apply("ADD", fresh[2], draft.apply("MUL", reset, kept[2])))
+        state = draft.apply("ADD", candidate, draft.apply("MUL", update, draft.apply("SUB", state, candidate)))
+        outputs.append(state)
+    return draft.apply("PACK", *outputs, axis=0, values_count=len(outputs))
+
+
+def _recurrent(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    steps, directions, batch, units = shape = op.outputs[0].shape
+    layer = _lstm if op.type == "LSTM" else _gru
+    runs = [draft.reshape(layer(draft, operands[0], units), (steps, 1, batch, units)) for _ in range(directions)]
+    every = draft.apply("CONCATENATION", *runs, axis=1) if directions > 1 else runs[0]
+    last = every if steps == 1 else draft.apply("SLICE", every, ints((steps - 1, 0, 0, 0)), ints((1, *shape[1:])))
+    return [every, *[draft.reshape(last, shape[1:])] * (len(op.outputs) - 1)]
+
+
+_SPELLINGS: dict[str, Callable[[Draft, Operation, list[Any]], list[Value]]] = {
+    "BATCH_NORM": _batch_norm,
+    "INSTANCE_NORM": _norm,
+    "LAYER_NORM": _norm,
+    "HARD_SIGMOID": _hard_sigmoid,
+    "SOFTPLUS": _softplus,
+    "SWISH": lambda draft, _, operands: [draft.apply("MUL", operands[0], draft.apply("LOGISTIC", operands[0]))],
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "MAX_POOL_2D", "AVERAGE_POOL_2D"), _window),
+    **dict.fromkeys(GATES, _recurrent),
+}

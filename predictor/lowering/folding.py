@@ -1,0 +1,73 @@
+"""Folds batch norms, constant scales and shifts, and clamps into the layer before them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Collection, Optional
+
+from ..builder import Value
+from ..graph import NO_ID, Constant, Graph, Operation, Quantization, Tensor
+from ..operators import OPERATORS
+from .draft import Draft, fixed, rewrite
+
+LINEAR = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
+_CLAMPS = {"RELU": "relu", "RELU6": "relu6"}
+
+
+def fold(graph: Graph, linear: Collection[str], clamped: Collection[str], overridable: bool = False) -> Graph:
+    """`linear` operators take in scales and shifts, and `clamped` ones a clamp as their own option.
+
+    With `overridable`, weights that the file lets a caller replace are left alone.
+    """
+    return rewrite(graph, partial(_fold, linear, clamped, overridable))
+
+
+def with_bias(op: Operation, operands: list[Any]) -> list[Any]:
+    position = OPERATORS[op.type].bias or 0
+    if position < len(operands) and operands[position]:
+        return operands
+    data, weights = op.inputs[OPERATORS[op.type].data], op.inputs[1]
+    bias = Tensor(op.outputs[0].shape[-1:], data.dtype, Constant())
+    if data.quantization and weights.quantization:
+        axis = None if weights.quantization.axis is None else 0
+        scale = Quantization(data.quantization.scale * weights.quantization.scale, 0, axis)
+        bias = Tensor(bias.shape, "int32", Constant(low=-500, high=500), scale)
+    return [*operands[:position], fixed(bias)]
+
+
+def again(draft: Draft, op: Operation, operands: list[Any], **options: Any) -> list[Value]:
+    """The operation on other operands of the same shapes, with more options."""
+    inputs = tuple(value and value.tensor for value in operands)
+    return draft.place(op.replace(inputs=inputs, options={**op.options, **options}), operands)
+
+
+def _fold(
+    linear: Collection[str], clamped: Collection[str], overridable: bool, draft: Draft, op: Operation, operands: list
+) -> Optional[list[Value]]:
+    if op.type not in ("BATCH_NORM", "ADD", "SUB", "MUL", "DIV", *_CLAMPS):
+        return None
+    swapped = op.type in ("ADD", "MUL") and operands[0].id == NO_ID
+    x = operands[swapped]
+    wrapper = draft.source(x, "REORDER")
+    source = draft.source(wrapper[1][0] if wrapper else x)
+    if not source or draft.readers[x.id] != 1 or source[0].options.get("activation"):
+        return None
+    layer, layer_operands = source
+    activation = _CLAMPS.get(op.type, op.options.get("activation"))
+    if op.type in _CLAMPS:
+        if layer.type not in clamped:
+            return None
+    elif layer.type not in linear or layer_operands[1].id != NO_ID or (overridable and "overridable" in layer.options) or not _per_channel(op, operands[not swapped], x, 1 if wrapper else len(x.shape) - 1):
+        return None
+    elif op.type not in ("MUL", "DIV"):
+        layer_operands = with_bias(layer, list(layer_operands))
+    draft.name = draft.node_of(wrapper[1][0] if wrapper else x).name
+    folded = again(draft, layer, list(layer_operands), activation=activation)
+    return draft.place(wrapper[0], folded) if wrapper else folded
+
+
+def _per_channel(op: Operation, other: Value, x: Value, axis: int) -> bool:
+    if op.type == "BATCH_NORM":
+        return op.options["axis"] == axis
+    shape = (1,) * (len(x.shape) - len(other.shape)) + other.shape
+    return other.id == NO_ID and op.outputs[0].shape == x.shape and other.tensor.size == shape[axis]

@@ -1,0 +1,99 @@
+"""Recognises activations and norms that exporters spell as several operators."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Collection, Optional
+
+from ..builder import Value
+from ..graph import NO_ID, Graph, Operation
+from .draft import Draft, holds, made_up, rewrite, scalar
+
+# A pattern is X, a number, ANY constant, or an operator with patterns for its operands. ADD and MUL match both ways.
+X, ANY = "x", "any"
+
+
+def _sixth(pattern: tuple) -> list[tuple]:
+    return [("MUL", pattern, 1 / 6), ("DIV", pattern, 6.0)]
+
+
+_RAMP = ("RELU6", ("ADD", X, 3.0))
+_GATES = [
+    *(("ADD", ("ERF", scaled), 1.0) for scaled in (("DIV", X, 2**0.5), ("MUL", X, 0.5**0.5))),
+    *(
+        ("ADD", ("TANH", ("MUL", ("ADD", X, ("MUL", cube, 0.044715)), 0.79788)), 1.0)
+        for cube in (("MUL", X, ("SQUARE", X)), ("MUL", X, ("MUL", X, X)))
+    ),
+]
+_CENTRED = ("SUB", X, ("MEAN", X, ANY))
+_NORMS = [
+    ("DIV", _CENTRED, ("SQRT", ("ADD", ("MEAN", square, ANY), ANY)))
+    for square in (("SQUARE", _CENTRED), ("MUL", _CENTRED, _CENTRED))
+]
+IDIOMS = {
+    "HARD_SWISH": [
+        *(("MUL", X, gate) for gate in (*_sixth(_RAMP), ("HARD_SIGMOID", X))),
+        *_sixth(("MUL", X, _RAMP)),
+    ],
+    "SWISH": [("MUL", X, ("LOGISTIC", X))],
+    "GELU": [
+        product
+        for gate in _GATES
+        for product in (
+            ("MUL", ("MUL", X, gate), 0.5),
+            ("MUL", ("MUL", X, 0.5), gate),
+            ("MUL", X, ("MUL", gate, 0.5)),
+        )
+    ],
+    "LAYER_NORM": [("ADD", ("MUL", norm, ANY), ANY) for norm in _NORMS],
+}
+
+
+def recognise(graph: Graph, names: Collection[str]) -> Graph:
+    """Replaces the spellings of the named operators."""
+    if not names or not holds(graph, "MUL"):
+        return graph
+    patterns: dict[str, list[tuple[str, tuple]]] = {}
+    for name in names:
+        for pattern in IDIOMS[name]:
+            patterns.setdefault(pattern[0], []).append((name, pattern))
+    return rewrite(graph, partial(_replace, patterns))
+
+
+def _replace(patterns: dict[str, list], draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    for name, pattern in patterns.get(op.type, ()):
+        seen = _match_node(draft, pattern, op, operands, ())
+        x: Any = seen and next(each for each in seen if isinstance(each, Value))
+        if not seen or x.shape != op.outputs[0].shape:
+            continue
+        if name != "LAYER_NORM":
+            options = {"approximate": "'TANH'" in repr(pattern)} if name == "GELU" else {}
+            return [draft.apply(name, x, **options)]
+        means = [each for each in seen if isinstance(each, Operation) and each.type == "MEAN"]
+        if all(mean.outputs[0].shape == (*x.shape[:-1], 1) for mean in means):
+            return [draft.apply(name, x, made_up(x, x.channels), made_up(x, x.channels), axis=len(x.shape) - 1)]
+    return None
+
+
+def _match(draft: Draft, pattern: Any, value: Value, seen: tuple) -> Optional[tuple]:
+    """`seen` with the operations matched here and the value of X, or None."""
+    if pattern == X:
+        return (*seen, value) if all(value.id == each.id for each in seen if isinstance(each, Value)) else None
+    if pattern == ANY:
+        return seen if value.id == NO_ID else None
+    if isinstance(pattern, float):
+        return seen if abs((scalar(value) or 0) / pattern - 1) < 0.005 else None
+    source = draft.source(value, pattern[0])
+    return source and _match_node(draft, pattern, source[0], source[1], seen)
+
+
+def _match_node(draft: Draft, pattern: tuple, op: Operation, operands: Any, seen: tuple) -> Optional[tuple]:
+    if op.options.get("activation"):
+        return None
+    for order in (operands, operands[::-1])[: 1 + (op.type in ("ADD", "MUL"))]:
+        found: Optional[tuple] = (*seen, op)
+        for part, value in zip(pattern[1:], order):
+            found = found and _match(draft, part, value, found)
+        if found:
+            return found
+    return None

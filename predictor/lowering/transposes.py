@@ -1,0 +1,176 @@
+"""Changes a graph's layout: wraps each window operator in transposes, then pushes them on until they cancel."""
+
+from __future__ import annotations
+
+from typing import Any, Optional, Sequence
+
+from ..builder import Value
+from ..graph import NO_ID, Constant, Graph, Operation, Shape
+from ..operators import OPERATORS, elementwise, planar, windows
+from .draft import Draft, fixed, holds, ints, rewrite
+
+WINDOWS = frozenset(
+    {*windows.OPERATORS, "LOCAL_RESPONSE_NORMALIZATION", *(n for n in planar.OPERATORS if n.startswith(planar.PLANAR))}
+)
+POINTWISE = frozenset({*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"})
+# A transpose that only changes the layout says which way. Those out of a window operator are pushed on.
+_IN, _OUT = "in", "out"
+_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "ARG_MAX", "ARG_MIN")
+# The operands that hold one entry for each axis, and those that name axes.
+_BY_AXIS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2), "STRIDED_SLICE": (1, 2, 3), "TILE": (1,)}
+_AXES = {"SPLIT": 0, "SPLIT_V": 2, **dict.fromkeys(_REDUCTIONS, 1)}
+
+
+def to_pixels(draft: Draft, x: Value) -> Value:
+    """A plane-form image, or a line as an image of height 1, as a window operator reads it."""
+    batch, channels, *space = x.shape
+    if len(space) not in (1, 2):
+        raise ValueError(f"lathost has no rule for windows in {len(space)} dimensions")
+    return draft.apply("REORDER", x, shapes=[(batch, *(1, *space)[-2:], channels)], packs=True)
+
+
+def to_planes(draft: Draft, x: Value, rank: int = 4) -> Value:
+    batch, height, width, channels = x.shape
+    return draft.apply("REORDER", x, shapes=[(batch, channels, *(height, width)[4 - rank :])], packs=False)
+
+
+def as_pixels(graph: Graph) -> Graph:
+    """A plane-form graph with NHWC images throughout, its own inputs and outputs included."""
+    return _settle(rewrite(graph, _unwrap))._replace(form="pixels")
+
+
+def as_planes(graph: Graph) -> Graph:
+    """The graph as an ONNX file would hold it."""
+    if graph.form == "pixels" and holds(graph, "BATCH_NORM", *WINDOWS):
+        graph = _settle(rewrite(graph, _wrap))
+    return graph._replace(form="planes")
+
+
+def _unwrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    if op.type != "REORDER":
+        return None
+    x, shape = operands[0], op.outputs[0].shape
+    if op.options["packs"]:
+        return [draft.reshape(draft.transpose(x, (0, *range(2, len(x.shape)), 1), layout=_IN), shape)]
+    x = draft.reshape(x, (shape[0], *shape[2:], shape[1]))
+    return [draft.transpose(x, (0, len(shape) - 1, *range(1, len(shape) - 1)), layout=_OUT)]
+
+
+def _wrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    if op.type not in WINDOWS and (op.type != "BATCH_NORM" or op.options["axis"] != 3):
+        return None
+    data = OPERATORS[op.type].data
+    x = draft.transpose(operands[data], (0, 3, 1, 2), layout=_IN)
+    if op.type == "BATCH_NORM":
+        x = draft.apply(op.type, x, *operands[1:], axis=1)
+    else:
+        x = to_planes(draft, draft.place(op, [*operands[:data], to_pixels(draft, x), *operands[data + 1 :]])[0])
+    return [draft.transpose(x, (0, 2, 3, 1), layout=_OUT)]
+
+
+def _settle(graph: Graph) -> Graph:
+    """A change of layout at an edge is left to the caller, as converters do. One that moves nothing is a reshape."""
+    graph = rewrite(graph, _sink, lambda draft, value: (_pending(draft, value) or (value,))[0])
+    ports = {port.id: port for port in graph.inputs}
+    readers = [(value, node) for node in graph.nodes for value in node.inputs if value in ports]
+    others = {*graph.outputs, *(value for value, node in readers if "layout" not in node.op.options)}
+    moved = {node.outputs[0]: (value, node.op.outputs[0]) for value, node in readers if value not in others}
+    ports.update((value, ports[value]._replace(tensor=tensor)) for value, tensor in moved.values())
+    nodes = tuple(
+        node._replace(inputs=tuple(moved[value][0] if value in moved else value for value in node.inputs))
+        for node in graph.nodes
+        if moved.keys().isdisjoint(node.outputs)
+    )
+    graph = graph._replace(nodes=nodes, inputs=tuple(ports.values()))
+    return rewrite(graph, _as_reshape) if any("layout" in node.op.options for node in nodes) else graph
+
+
+def _moves_nothing(op: Operation) -> bool:
+    kept = [axis for axis in op.inputs[1].ints if op.inputs[0].shape[axis] != 1]
+    return kept == sorted(kept)
+
+
+def _as_reshape(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    if op.type == "RESHAPE" or ("layout" in op.options and _moves_nothing(op)):
+        source = draft.source(operands[0], "RESHAPE")
+        return [draft.reshape(source[1][0] if source else operands[0], op.outputs[0].shape)]
+    return None
+
+
+def _pending(draft: Draft, value: Optional[Value]) -> Optional[tuple[Value, list[int]]]:
+    """What a change of layout made `value` from, and its order."""
+    source = draft.source(value, "TRANSPOSE")
+    return (source[1][0], source[0].inputs[1].ints) if source and source[0].options.get("layout") == _OUT else None
+
+
+def merge_transposes(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    source = draft.source(operands[0], "TRANSPOSE") if op.type == "TRANSPOSE" else None
+    if not source:
+        return None
+    first = source[0].inputs[1].ints
+    return [draft.transpose(source[1][0], [first[axis] for axis in op.inputs[1].ints])]
+
+
+def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    if op.type == "TRANSPOSE":
+        return merge_transposes(draft, op, operands)
+    if op.type == "RESHAPE":
+        source = draft.source(operands[0], "RESHAPE", "TRANSPOSE")
+        through = source and (source[0].type == "RESHAPE" or _moves_nothing(source[0]))
+        return [draft.reshape(source[1][0], op.outputs[0].shape)] if through else None
+    if op.type in POINTWISE or op.type == "CONCATENATION":
+        whole = (v for v in operands if op.type == "CONCATENATION" or v.shape == op.outputs[0].shape)
+        pending = next(filter(None, (_pending(draft, value) for value in whole)), None)
+        data: Sequence[int] = range(len(operands))
+    elif op.type in _BY_AXIS or op.type in _AXES:
+        data = [OPERATORS[op.type].data]
+        pending = _pending(draft, operands[data[0]])
+    else:
+        return None
+    if not pending:
+        return None
+    order, options = pending[1], dict(op.options)
+    back = [order.index(axis) for axis in range(len(order))]
+    described = _BY_AXIS.get(op.type, ())
+    if any(not operands[i].tensor.is_known or len(operands[i].tensor.values) != len(order) for i in described):
+        return None
+    if any(value for name, value in options.items() if name.endswith("_mask")):
+        return None
+    moved = [_before(draft, value, order, back) if i in data else value for i, value in enumerate(operands)]
+    for index in described:
+        moved[index] = ints(operands[index].tensor.values[back])
+    after = order
+    if op.type in _AXES:
+        named = operands[_AXES[op.type]].tensor
+        axes = [order[axis] for axis in named.ints]
+        moved[_AXES[op.type]] = ints(axes if named.shape else axes[0])
+        if len(op.outputs[0].shape) != len(order):
+            kept = [axis for axis in order if axis not in axes]
+            after = [sorted(kept).index(axis) for axis in kept]
+    elif op.type == "CONCATENATION":
+        options["axis"] = order[options.get("axis", 0)]
+    outputs = tuple(
+        t._replace(shape=_permuted(t.shape, [after.index(a) for a in range(len(after))])) for t in op.outputs
+    )
+    sunk = op.replace(inputs=tuple(value.tensor for value in moved), outputs=outputs, options=options)
+    return [draft.transpose(value, after, layout=_OUT) for value in draft.place(sunk, moved)]
+
+
+def _permuted(shape: Shape, order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
+
+
+def _before(draft: Draft, value: Value, order: list[int], back: list[int]) -> Value:
+    """The operand as it is before the change of layout."""
+    pending = _pending(draft, value)
+    if pending and pending[1] == order:
+        return pending[0]
+    if value.tensor.size == 1 and not value.shape[1:]:
+        return value
+    shape = (1,) * (len(order) - len(value.shape)) + value.shape
+    if value.id != NO_ID:
+        return draft.transpose(draft.reshape(value, shape), back, layout=_IN)
+    values = value.tensor.constant
+    return fixed(
+        value.tensor._replace(shape=_permuted(shape, back), constant=values and Constant(None, values.low, values.high))
+    )

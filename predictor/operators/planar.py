@@ -1,0 +1,54 @@
+"""Operators that ONNX's runtimes have and TFLite lacks. Lowering for TFLite spells them out in its own."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ..graph import Operation, Options, Shape
+from . import windows
+from .row import Operands, Operator, Quantities, alignment
+
+# A window operator that falls off the runtime's usual path, and runs on plain NCHW planes, is a family of its own.
+PLANAR = "PLANAR_"
+GATES = {"LSTM": 4, "GRU": 3}
+
+
+def _reorder(op: Operation) -> Quantities:
+    *space, channels = op.outputs[0].shape
+    return {"rows": prod(space), "alignment": alignment(channels), "packs": bool(op.options.get("packs"))}
+
+
+def _runs(op: Operation, first_inner: int) -> Quantities:
+    inner = prod(op.inputs[0].shape[first_inner:])
+    return {"inner": inner, "runs": op.inputs[0].size / max(inner, 1), "alignment": alignment(inner)}
+
+
+def _recurrent_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    """The operands are the sequence, its weights, the recurrent weights, a bias, and the first states."""
+    (steps, batch, depth), (directions, rows, units) = inputs[0].shape, inputs[2].shape
+    if inputs[1].shape != (directions, rows, depth) or rows not in (3 * units, 4 * units):
+        raise ValueError("its weights do not fit its input")
+    return [(steps, directions, batch, units), *[(directions, batch, units)] * (rows // units - 2)]
+
+
+def _recurrent(op: Operation) -> Quantities:
+    (steps, batch, depth), (directions, _, units) = op.inputs[0].shape, op.inputs[2].shape
+    return {"steps": steps, "batch": batch, "units": units, "depth": depth, "directions": directions}
+
+
+OPERATORS = {
+    # Moves an image into or out of the layout that window operators run in.
+    "REORDER": Operator(quantities=_reorder, keeps_scale=True),
+    "BATCH_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"] + 1)),
+    "INSTANCE_NORM": Operator(quantities=lambda op: _runs(op, 2)),
+    "LAYER_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"])),
+    **dict.fromkeys(("ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"), Operator()),
+    **dict.fromkeys(GATES, Operator(_recurrent_shapes, _recurrent)),
+    **{
+        PLANAR + name: windows.OPERATORS[name]
+        for name in (
+            *("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"),
+            *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+        )
+    },
+}

@@ -1,0 +1,70 @@
+"""The draft that a reader fills from a file: it refuses impossible nodes, and works out constant ones at once."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import Iterator
+
+import numpy as np
+
+from ..builder import Value
+from ..errors import ModelError
+from ..graph import NO_ID, Constant, Operation, Tensor, constant
+from ..lowering.draft import Draft, Operands, fixed
+from ..operators import OPERATORS, quantities
+from ..resolve import MAX_ELEMENTS, MAX_STEPS, MISFITS
+
+MAX_RANK = 16
+# Shape arithmetic needs the values of small constants. Of larger ones, only the shape counts.
+MAX_KNOWN_VALUES = 1024
+
+
+class CheckedDraft(Draft):
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps = 0
+
+    def count_steps(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > 4 * MAX_STEPS:  # a node counts with each of its operands
+            raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
+
+    @contextmanager
+    def following(self, type: str, name: str) -> Iterator[None]:
+        """Names the nodes that are placed meanwhile, and the error if the operands do not fit."""
+        self.name = name
+        try:
+            yield
+        except (StopIteration, *MISFITS) as error:
+            reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
+            raise ModelError(f"{type[:80]} {name!r} cannot be followed: {reason}", True) from error
+
+    def feed(self, name: str, tensor: Tensor) -> Value:
+        if not _possible(tensor):
+            raise ModelError(f"input {name} has an impossible size")
+        return super().feed(name, tensor)
+
+    def place(self, op: Operation, operands: Operands) -> list[Value]:
+        self.count_steps(len(operands) + len(op.outputs))
+        if not all(_possible(tensor) for tensor in (*op.inputs, *op.outputs) if tensor):
+            raise ValueError("one of its tensors has an impossible size")
+        if all(value.id == NO_ID for value in operands if value) or not any(tensor.size for tensor in op.outputs):
+            return [fixed(tensor) for tensor in _folded(op)]
+        if min(quantities(op).values()) < 0:
+            raise ValueError("one of its options is negative")
+        return super().place(op, operands)
+
+
+def _possible(tensor: Tensor) -> bool:
+    shape = tensor.shape
+    return len(shape) <= MAX_RANK and all(0 <= size <= MAX_ELEMENTS for size in shape) and tensor.size <= MAX_ELEMENTS
+
+
+def _folded(op: Operation) -> list[Tensor]:
+    """The runtime computes it once, as it loads the model."""
+    fold = OPERATORS[op.type].fold if op.type in OPERATORS and len(op.outputs) == 1 else None
+    tensors = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
+    if fold and all(t.size <= MAX_KNOWN_VALUES for t in tensors) and all(t.is_known for t in op.inputs if t):
+        with np.errstate(all="ignore"):
+            return [constant(np.reshape(fold(op), op.outputs[0].shape), op.outputs[0].dtype)]
+    return [tensor._replace(constant=Constant(None if tensor.size else b"")) for tensor in op.outputs]

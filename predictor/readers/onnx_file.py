@@ -1,0 +1,167 @@
+"""Reads an ONNX file into a plane-form graph: shapes propagated, constants folded, branches and loops followed."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
+
+from ..builder import Value
+from ..errors import ModelError
+from ..graph import Graph, Port, Tensor, constant
+from ..lowering.draft import fixed, ints
+from ..lowering.types import merge_qdq
+from ..operators import quantities
+from ..resolve import MAX_NESTING, decided, fed_inputs
+from . import onnx_layers, onnx_operators
+from . import onnx_proto as proto
+from .checked import CheckedDraft
+from .onnx_operators import Call
+from .onnx_proto import Message
+from .onnx_unlisted import unlisted
+from .request import Request, refuse_signature
+
+Scope = MutableMapping[str, Value]
+
+_OPERATORS = {**onnx_operators.OPERATORS, **onnx_layers.OPERATORS}
+_DOMAINS = ("", "ai.onnx", "com.microsoft")
+# From this IR version on, a weight that is also listed as an input may be replaced by the caller.
+_OVERRIDABLE_FROM = 4
+
+
+def read(data: Any, request: Request) -> Graph:
+    refuse_signature(request)
+    try:
+        return merge_qdq(_File(Message(data), request).graph())
+    except proto.Damaged as error:
+        raise ModelError("it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
+
+
+class _File:
+    def __init__(self, model: Message, request: Request) -> None:
+        self.model, self.request, self.draft = model, request, CheckedDraft()
+        self.main = model.message(proto.MODEL_GRAPH)
+        self.opsets = {entry.text(1): entry.integer(2) for entry in model.messages(proto.MODEL_OPSET)}
+        self.functions = {
+            (each.text(proto.FUNCTION_DOMAIN), each.text(proto.FUNCTION_NAME)): each
+            for each in model.messages(proto.MODEL_FUNCTION)
+        }
+        self.overridable: set[str] = set()
+        self.repeated_weight_bytes = 0
+        self.annotations: Optional[dict[str, Optional[Tensor]]] = None
+        if proto.GRAPH_OUTPUT not in self.main or not self.opsets:
+            raise proto.Damaged
+
+    def graph(self) -> Graph:
+        scope = self._weights(self.main)
+        ports = []
+        for info in self.main.messages(proto.GRAPH_INPUT):
+            name = info.text(1)
+            if name in scope:
+                self.overridable.update([name] * (self.model.integer(proto.MODEL_IR_VERSION) >= _OVERRIDABLE_FROM))
+            elif (tensor := proto.declared(info)) is None:
+                raise ModelError(f"input {name} is not a tensor of a known rank\n  Export it with shapes.", True)
+            else:
+                ports.append(Port(name, 0, tensor))
+        shapes = dict(self.request.shapes or {})
+        for index, (name, _, tensor) in enumerate(ports):
+            # A whole number has no shape to give, so one size stands for its value.
+            if not tensor.shape and tensor.dtype in ("int32", "int64") and len(shapes.get(name, ())) == 1:
+                ports[index] = Port(name, 0, constant(shapes.pop(name)[0], tensor.dtype))
+        for port, tensor in fed_inputs(ports, shapes):
+            fed = self.draft.feed(port.name, tensor)
+            scope[port.name] = fixed(tensor) if tensor.constant else fed
+        return self.draft.graph(self._run(self.main, scope, {}, 0), "planes", self.repeated_weight_bytes)
+
+    def _weights(self, graph: Message) -> dict[str, Value]:
+        self.draft.count_steps(1 + len(graph.views(proto.GRAPH_INITIALIZER)))
+        listed = graph.messages(proto.GRAPH_INITIALIZER)
+        return {each.text(proto.TENSOR_NAME): fixed(proto.stored(each, self.request.folder)) for each in listed}
+
+    def _run(self, graph: Message, scope: Scope, given: Mapping[str, Any], depth: int) -> list[Value]:
+        self._nodes(graph.messages(proto.GRAPH_NODE), scope, given, depth)
+        return _look_up(scope, [info.text(1) for info in graph.messages(proto.GRAPH_OUTPUT)], optional=False)
+
+    def _nodes(self, nodes: Iterable[Message], scope: Scope, given: Mapping[str, Any], depth: int) -> None:
+        """`given` are the attributes of the function that the nodes belong to."""
+        if depth > MAX_NESTING:
+            raise ModelError(f"its loops, branches and functions nest deeper than the limit of {MAX_NESTING}")
+        for node in nodes:
+            type, inputs = node.text(proto.NODE_TYPE), node.texts(proto.NODE_INPUT)
+            outputs = node.texts(proto.NODE_OUTPUT)
+            self.draft.count_steps(1 + len(inputs) + len(outputs))
+            attributes = {}
+            for each in node.messages(proto.NODE_ATTRIBUTE):
+                reference = each.text(proto.ATTRIBUTE_REFERENCE)
+                value = given.get(reference) if reference else proto.attribute(each, self.request.folder)
+                self.draft.count_steps(1 + (len(value) // 8 if isinstance(value, list) else 0))
+                if value is not None:
+                    attributes[each.text(proto.ATTRIBUTE_NAME)] = value
+            overridable = not self.overridable.isdisjoint(inputs)
+            call = Call(self.draft, type, attributes, len(outputs), self.opsets.get("", 1), overridable)
+            with self.draft.following(type, (node.text(proto.NODE_NAME) or "".join(outputs[:1]))[:500]):
+                results = self._node(node, call, _look_up(scope, inputs), scope, given, depth)
+                scope.update(zip(outputs, [results] if isinstance(results, Value) else results))
+
+    def _node(self, node: Message, call: Call, operands: list, scope: Scope, given: Mapping, depth: int) -> Any:
+        domain = node.text(proto.NODE_DOMAIN)
+        if function := self.functions.get((domain, call.type)):
+            inner = dict.fromkeys(function.texts(proto.FUNCTION_INPUT))
+            inner.update(zip(list(inner), operands))
+            self._nodes(function.messages(proto.FUNCTION_NODE), inner, call.attributes, depth + 1)  # type: ignore[arg-type]
+            return _look_up(inner, function.texts(proto.FUNCTION_OUTPUT), optional=False)  # type: ignore[arg-type]
+        if call.type == "If":
+            taken = "then" if decided(operands[0].tensor, f"which branch {self.draft.name!r} takes") else "else"
+            return self._body(call.attributes[f"{taken}_branch"], (), scope, given, depth)
+        if call.type == "Loop":
+            return self._loop(call.attributes["body"], operands, scope, given, depth)
+        if call.type == "Equal":
+            operands = [self._setting(value, other) for value, other in (operands, operands[::-1])]
+        if call.type in _OPERATORS and domain in _DOMAINS:
+            return _OPERATORS[call.type](call, *operands)
+        if self.annotations is None:
+            infos = (*self.main.messages(proto.GRAPH_VALUE_INFO), *self.main.messages(proto.GRAPH_OUTPUT))
+            self.annotations = {} if self.request.shapes else {info.text(1): proto.declared(info) for info in infos}
+        return unlisted(call, node, operands, self.annotations, self.opsets.get(domain, 1))
+
+    def _setting(self, value: Value, other: Value) -> Value:
+        """An input that is one whole number, such as a sample rate, is taken to be what it is first compared with."""
+        tensor = value.tensor
+        if tensor.size == 1 and tensor.dtype in ("int32", "int64") and other.tensor.is_known and other.tensor.size == 1:
+            for index, port in enumerate(self.draft.ports):
+                if port.id == value.id:
+                    tensor = tensor._replace(constant=port.tensor.constant or other.tensor.constant)
+                    self.draft.ports[index] = port._replace(tensor=tensor)
+                    return fixed(tensor)
+        return value
+
+    def _body(self, graph: Message, arguments: Sequence, scope: Scope, given: Mapping, depth: int) -> list[Value]:
+        inner = self._weights(graph)
+        inner.update(zip((info.text(1) for info in graph.messages(proto.GRAPH_INPUT)), arguments))
+        return self._run(graph, ChainMap(inner, scope), given, depth + 1)
+
+    def _loop(self, body: Message, operands: list, scope: Scope, given: Mapping, depth: int) -> list[Value]:
+        draft, (most, going_on, *state) = self.draft, operands
+        question, rounds = f"how often loop {draft.name!r} goes round", []
+        going_on = going_on or fixed(constant(True, "bool"))
+        if most:
+            decided(most.tensor, question)
+        while (not most or len(rounds) < most.tensor.ints[0]) and decided(going_on.tensor, question):
+            first, repeated = len(draft.nodes), self.repeated_weight_bytes
+            counter = fixed(constant(len(rounds), "int64"))
+            going_on, *results = self._body(body, (counter, going_on, *state), scope, given, depth)
+            if rounds:
+                again = sum(int(quantities(node.op)["weight_bytes"]) for node in draft.nodes[first:])
+                self.repeated_weight_bytes = repeated + again
+            state = results[: len(state)]
+            rounds.append([draft.apply("RESHAPE", each, ints((1, *each.shape))) for each in results[len(state) :]])
+        return [*state, *(draft.apply("CONCATENATION", *each, axis=0) for each in zip(*rounds))]
+
+
+def _look_up(scope: Scope, names: Sequence[str], optional: bool = True) -> list[Any]:
+    try:
+        found = [scope[name] if name else None for name in names]
+    except KeyError as error:
+        raise ModelError(f"it reads {str(error)[:200]}, which nothing before it makes\n  Export it again.") from error
+    if not optional and None in found:
+        raise proto.Damaged
+    return found

@@ -1,0 +1,203 @@
+"""Walks ONNX's protobuf messages in place. The protobuf library would copy every weight to parse them."""
+
+from __future__ import annotations
+
+import struct
+from pathlib import Path
+from typing import Any, Iterator, Optional
+
+import numpy as np
+
+from ..errors import ModelError
+from ..graph import ITEM_BYTES, UNKNOWN, Constant, Tensor, constant
+from .checked import MAX_KNOWN_VALUES, MAX_RANK
+
+DTYPES = {
+    **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string", 9: "bool"},
+    **{10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16"},
+    **{21: "uint4", 22: "int4"},
+}
+VARINT, LENGTH_DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+MAX_FIELDS = 500_000  # in one message; a graph has one for each node, weight and annotation
+
+# Field numbers, from onnx.proto.
+MODEL_IR_VERSION, MODEL_GRAPH, MODEL_OPSET, MODEL_FUNCTION = 1, 7, 8, 25
+GRAPH_NODE, GRAPH_NAME, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT, GRAPH_VALUE_INFO = 1, 2, 5, 11, 12, 13
+FUNCTION_NAME, FUNCTION_INPUT, FUNCTION_OUTPUT, FUNCTION_NODE, FUNCTION_DOMAIN = 1, 4, 5, 7, 10
+NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
+ATTRIBUTE_NAME, ATTRIBUTE_TYPE, ATTRIBUTE_REFERENCE = 1, 20, 21
+FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS = range(1, 8)  # an attribute's types; each one's field is the next
+TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW, TENSOR_EXTERNAL, TENSOR_LOCATION = 1, 2, 8, 9, 13, 14
+_TYPED_DATA = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}  # any other type is in 5
+
+
+class Damaged(Exception):
+    """The bytes are not the message that they should be."""
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return (value + 2**63) % 2**64 - 2**63, at
+    raise Damaged
+
+
+def fields(data: memoryview) -> Iterator[tuple[int, int, Any]]:
+    """Each field's number, wire type and value: a number, or a view of its bytes."""
+    at, end = 0, len(data)
+    try:
+        for _ in range(MAX_FIELDS):
+            if at == end:
+                return
+            tag, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
+            kind, value = tag & 7, _FIXED_BYTES.get(tag & 7, -1)
+            if kind in (VARINT, LENGTH_DELIMITED):
+                value, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
+            if kind == VARINT:
+                yield tag >> 3, kind, value
+            elif 0 <= value <= end - at:
+                yield tag >> 3, kind, data[at : at + value]
+                at += value
+            else:
+                raise Damaged
+    except IndexError as error:
+        raise Damaged from error
+    raise ModelError(f"it has more nodes and tensors than the limit of {MAX_FIELDS:,}")
+
+
+class Message:
+    def __init__(self, data: Any = b"") -> None:
+        if isinstance(data, int):
+            raise Damaged
+        self.data = memoryview(data)
+        self._fields: dict[int, list[Any]] = {}
+        for number, _, value in fields(self.data):
+            self._fields.setdefault(number, []).append(value)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._fields
+
+    def views(self, number: int) -> list[memoryview]:
+        found = self._fields.get(number, [])
+        if any(isinstance(value, int) for value in found):
+            raise Damaged
+        return found
+
+    def messages(self, number: int) -> Iterator[Message]:
+        return map(Message, self._fields.get(number, ()))
+
+    def message(self, number: int) -> Message:
+        return next(self.messages(number), None) or Message()
+
+    def texts(self, number: int) -> list[str]:
+        return [str(view[:4096], "utf-8", "replace") for view in self.views(number)]
+
+    def text(self, number: int) -> str:
+        return "".join(self.texts(number)[-1:])
+
+    def ints(self, number: int) -> list[int]:
+        """Whether they are packed or not."""
+        found = []
+        for value in self._fields.get(number, ()):
+            at = 0
+            if isinstance(value, int):
+                found.append(value)
+            elif len(value) > 10 * MAX_FIELDS or (len(value) and value[-1] >= 0x80):
+                raise Damaged
+            while not isinstance(value, int) and at < len(value):
+                item, at = _varint(value, at)
+                found.append(item)
+        return found
+
+    def integer(self, number: int) -> int:
+        return (self.ints(number) or [0])[-1]
+
+    def floats(self, number: int) -> list[float]:
+        packed = b"".join(view[: 4 * MAX_FIELDS] for view in self.views(number))
+        return list(struct.unpack_from(f"<{len(packed) // 4}f", packed))
+
+
+def dtype_of(code: int) -> str:
+    return DTYPES.get(code, f"type{code}")
+
+
+def declared(info: Message) -> Optional[Tensor]:
+    """The type in a ValueInfoProto; None unless it is a tensor of a known rank."""
+    tensor = info.message(2).message(1)
+    if 2 not in tensor:
+        return None
+    sizes = tuple(dim.integer(1) if 1 in dim else UNKNOWN for dim in tensor.message(2).messages(1))
+    return Tensor(tuple(size if size > 0 else UNKNOWN for size in sizes), dtype_of(tensor.integer(1)))
+
+
+def external_data(proto: Message, folder: Optional[Path], size_bytes: Optional[int] = None) -> bytes:
+    """A tensor's bytes from the file that the model names, which must lie in the model's folder."""
+    entries = {entry.text(1): entry.text(2) for entry in proto.messages(TENSOR_EXTERNAL)}
+    location = entries.get("location", "")
+    try:
+        if folder is None or Path(location).is_absolute() or ".." in Path(location).parts:
+            raise ValueError
+        offset, path = int(entries.get("offset", 0)), folder / location
+        left = path.stat().st_size - offset
+        size_bytes = int(entries.get("length", left)) if size_bytes is None else size_bytes
+        if not path.is_file() or not 0 <= size_bytes <= left:
+            raise ValueError
+        with open(path, "rb") as file:
+            file.seek(offset)
+            data = file.read(size_bytes)
+    except (OSError, ValueError, OverflowError) as error:
+        raise ModelError(
+            f"it keeps weights in {location[:200]!r}, which is missing, cut short or outside its folder\n"
+            "  Put that file beside the model, and give the model by its path."
+        ) from error
+    return data
+
+
+def stored(proto: Message, folder: Optional[Path]) -> Tensor:
+    """A TensorProto, with its values only if they are few."""
+    shape, dtype = tuple(proto.ints(TENSOR_DIMS)), dtype_of(proto.integer(TENSOR_TYPE))
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+        raise Damaged
+    tensor = Tensor(shape, dtype, Constant() if "float" in dtype else Constant(low=0, high=0))
+    if tensor.size > MAX_KNOWN_VALUES or dtype not in ITEM_BYTES or dtype == "bfloat16":
+        return tensor
+    number = _TYPED_DATA.get(dtype, 5)
+    if proto.integer(TENSOR_LOCATION):
+        try:
+            data = external_data(proto, folder, tensor.nbytes)
+        except ModelError:
+            if "float" not in dtype:
+                raise
+            return tensor  # a prediction needs no weights
+    elif TENSOR_RAW in proto or dtype in ("float32", "float64"):
+        views = proto.views(TENSOR_RAW) or proto.views(number)
+        data = b"".join(view[: tensor.nbytes + 1] for view in views[:MAX_KNOWN_VALUES])
+    else:
+        data = np.array(proto.ints(number), np.int64).astype("uint16" if dtype == "float16" else dtype).tobytes()
+    if len(data) != tensor.nbytes:
+        raise Damaged
+    return tensor._replace(constant=Constant(data))
+
+
+def attribute(proto: Message, folder: Optional[Path]) -> Any:
+    """Its value; None if it is of a type that no operator here takes."""
+    kind = proto.integer(ATTRIBUTE_TYPE)
+    if kind in (FLOAT, FLOATS):
+        values = proto.floats(kind + 1)
+        return values if kind == FLOATS else (values or [0.0])[0]
+    if kind == TENSOR:
+        return stored(proto.message(kind + 1), folder)
+    read = {INT: proto.integer, STRING: proto.text, GRAPH: proto.message, INTS: proto.ints}.get(kind)
+    return read and read(kind + 1)
+
+
+def literal(value: Any) -> Tensor:
+    """A Constant node's attribute."""
+    if isinstance(value, Tensor):
+        return value
+    return constant(value, "float32" if np.asarray(value).dtype.kind == "f" else "int64")
