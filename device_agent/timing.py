@@ -10,7 +10,7 @@ from time import perf_counter_ns, thread_time_ns
 from typing import Any, Callable
 
 from device_agent import hardware, values
-from device_agent.runtimes import Config, Runtime
+from device_agent.runtimes import Config, Reported, Runtime
 from protocol import ITEM_BYTES, Fill, Job, Result, RuntimeOptions, piece_bytes
 from protocol.limits import MAX_MODEL_BYTES, MAX_REPLY_BYTES, MAX_RUNS
 
@@ -70,6 +70,11 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
     started = perf_counter_ns()
     model = runtime.load(content, job.signature, options, config)
     load_ns = perf_counter_ns() - started
+    if isinstance(model, Reported):
+        if job.inputs or job.want_outputs:
+            raise ValueError(f"the runtime {options.runtime} chooses its own inputs and returns no outputs")
+        samples_ns = model.samples_ns
+        return {"samples_ns": samples_ns, "first_run_ns": samples_ns[0], "load_ns": max(load_ns - sum(samples_ns), 0)}
     inputs = values.input_values(model.inputs, job.inputs, uploads)
     started = perf_counter_ns()
     model.set_inputs(inputs)

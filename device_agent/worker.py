@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from protocol.messages import Probe, Refusal, Run, Runtimes, Working
 def main() -> None:
     scratch, config = Path(sys.argv[1]), json.loads(sys.argv[2])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tempfile.tempdir = str(scratch)  # so that a runtime's files go with the agent's, even if this process is killed
     _be_expendable()
     # Runtimes print to stdout too; that goes to the log with stderr.
     with open(os.dup(1), "wb") as replies:

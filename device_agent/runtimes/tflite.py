@@ -15,6 +15,7 @@ import numpy as np
 
 from device_agent.hardware import ANDROID, arch
 from device_agent.runtimes import Config, Input
+from device_agent.runtimes.delegates import allowed_delegate
 from protocol import RuntimeInfo, RuntimeOptions
 
 _PACKAGES = {"ai_edge_litert": "ai-edge-litert", "tflite_runtime": "tflite-runtime"}
@@ -28,6 +29,8 @@ _CAUSES = {
     r"(quantized_dimension must.*?Was \d+)\.\s*Tensor (\d+)": r"tensor \2 has invalid quantisation parameters (\1); "
     "convert the model again",
     r"builtin opcode '(\w+)' version '(\d+)'": r"the model needs version \2 of \1; install a newer runtime",
+    r"Failed to load delegate from (.*)\n(.*)": r"the delegate \1 did not start: \2",
+    r"(\S+): undefined symbol: tflite_plugin": r"\1 is not an external TFLite delegate",
     r"identifier|not a valid Flatbuffer|^silent ValueError": "the file is damaged, or is not a TFLite model",
     r"^silent RuntimeError": "the runtime failed without saying why, as it does when memory runs out",
     r"_ARRAY_API|multiarray failed to import": "tflite-runtime needs numpy older than 2",
@@ -53,9 +56,15 @@ def probe(config: Config) -> RuntimeInfo:
 
 
 def load(model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> TfliteModel:
-    if options.settings:
-        raise ValueError(f"tflite has no setting named {', '.join(options.settings)}")
-    return TfliteModel(_library().Interpreter(model_content=model, num_threads=options.threads), signature)
+    library, settings = _library(), dict(options.settings)
+    more: dict[str, Any] = {}
+    if "xnnpack" in settings:
+        if settings.pop("xnnpack") != "off":
+            raise ValueError("xnnpack can only be set to off")
+        more["experimental_op_resolver_type"] = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    if delegate := allowed_delegate(settings, config):
+        more["experimental_delegates"] = [library.load_delegate(*delegate)]
+    return TfliteModel(library.Interpreter(model_content=model, num_threads=options.threads, **more), signature)
 
 
 def explain(message: str) -> str:
@@ -111,6 +120,8 @@ class TfliteModel:
         self._indices = [index for _, index in inputs]
         self.inputs: Sequence[Input] = [self._input(name, aliases.get(index, name), index) for name, index in inputs]
         self.invoke: Any = functools.partial(native.Invoke, self._graph)
+        # XNNPACK comes only with the first allocation, so until then every delegate node is the external one's.
+        self._left_by_delegate = self._undelegated() if interpreter._delegates else None
 
     def _input(self, name: str, alias: str, index: int) -> Input:
         native, graph = self._native, self._graph
@@ -138,6 +149,9 @@ class TfliteModel:
         return found
 
     def fallback_ops(self) -> int | None:
+        return self._undelegated() if self._left_by_delegate is None else self._left_by_delegate
+
+    def _undelegated(self) -> int | None:
         """Delegate nodes are appended to the original ones, and took all that lies between their inputs and outputs."""
         if self._graph:
             return None  # the wrapper shows the nodes of the first subgraph only

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
-from host.catalog import control, elementwise, matrices, movement, reductions, windows
+from host.catalog import control, elementwise, matrices, movement, planar, reductions, windows
 from host.catalog.draw import Draw
 from host.catalog.entry import Entry, expand
+from host.plugins import plugged_in
 from predictor.builder import Network
 from predictor.graph import Graph, Operation, graph_of
+from predictor.latency import parse_term
+from predictor.operators import quantities
 from predictor.precision import PRECISIONS, convert
+from predictor.target import Target
 
 ENTRIES = {
     entry.operator: entry
-    for module in (windows, matrices, elementwise, reductions, movement, control)
+    for module in (windows, matrices, elementwise, reductions, movement, control, planar)
     for entry in module.ENTRIES
 }
 
@@ -61,8 +66,28 @@ class Family:
         return tuple(graphs)
 
 
-def families(precisions: Collection[str] = PRECISIONS) -> list[Family]:
+@cache
+def _add_plug_ins() -> None:
+    """On first use, since a plug-in imports this package. Its entry replaces ours for the same operator."""
+    ENTRIES.update((entry.operator, entry) for entry in plugged_in("lathost.catalog", Entry, _try_out))
+
+
+def _try_out(entry: Entry) -> None:
+    ops = [node.op for node in Family(entry, entry.precisions[0]).sample(Draw(0))[0].nodes]
+    known = {name for op in ops if op.type == entry.operator for name in quantities(op)}
+    if not known:
+        raise ValueError(f"the sample of {entry.operator} holds no such operator")
+    if unknown := {name for term in expand(entry.terms) for name, _ in parse_term(term)} - known:
+        raise ValueError(f"{entry.operator} has no quantity {min(unknown)}, only {', '.join(sorted(known))}")
+
+
+def families(precisions: Collection[str] = PRECISIONS, target: Target | None = None) -> list[Family]:
     """What a sweep of these precisions measures. Models with float16 or dynamic-range weights compute in float32."""
+    _add_plug_ins()
+    if target and target.model_format == "onnx":
+        from host.catalog.onnx_families import onnx_families  # it builds on this module
+
+        return onnx_families(target, precisions)
     wanted = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
     every = (Family(entry, precision) for entry in ENTRIES.values() for precision in entry.precisions)
     return [family for family in every if not family.types or wanted.intersection(family.types)]
@@ -75,5 +100,6 @@ def subject(graph: Graph, family_name: str) -> Operation:
 
 
 def terms_to_try(family_name: str) -> tuple[str, ...]:
+    _add_plug_ins()
     entry = ENTRIES.get(family_name.rpartition("/")[0])
     return expand(entry.terms if entry else ("out weight_bytes",))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 
+from host.errors import UserError
+from predictor import Target
 from protocol.jobs import RuntimeOptions
 
 
@@ -60,14 +63,16 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runtime", metavar="NAME", help="default: tflite")
     parser.add_argument("--threads", type=int, metavar="N", help="default: 1")
     parser.add_argument("--cores", type=_cores, metavar="2,3", help="default: the fastest")
+    add_settings(parser)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    common: dict[str, Any] = {"dest": "settings", "action": "append", "default": []}
     parser.add_argument(
-        "--option",
-        dest="settings",
-        type=_setting,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a setting of the runtime, such as xnnpack=off or provider=cuda",
+        "--option", type=_setting, metavar="KEY=VALUE", help="such as xnnpack=off, or a delegate's own", **common
+    )
+    parser.add_argument(
+        "--delegate", type=lambda path: ("delegate", path), metavar="PATH", help="a TFLite delegate library", **common
     )
 
 
@@ -77,4 +82,22 @@ def runtime_options(args: argparse.Namespace, default: RuntimeOptions | None = N
     cores = args.cores or (default.cores if threads == default.threads else ())
     runtime = args.runtime or default.runtime
     settings = {**(default.settings if runtime == default.runtime else {}), **dict(args.settings)}
+    # One spelling for each state, or the same target would go by two names.
+    xnnpack = settings.pop("xnnpack", "on").lower()
+    if xnnpack in ("off", "false", "no", "0"):
+        settings["xnnpack"] = "off"
+    elif xnnpack not in ("on", "true", "yes", "1"):
+        raise UserError(f"xnnpack cannot be {xnnpack!r}", "Give --option xnnpack=on or --option xnnpack=off.")
     return RuntimeOptions(runtime, threads, cores, dict(sorted(settings.items())))
+
+
+def allowances(args: argparse.Namespace) -> list[str]:
+    """The local agent's arguments. Its owner is the user, so it allows what they typed and never what a file says."""
+    return [f"--allow-delegate={value}" if key == "delegate" else f"--allow-option={key}={value}" for key, value in args.settings]
+
+
+def require_settings(args: argparse.Namespace, target: Target) -> None:
+    """For a command that takes its settings from a predictor, where typing them only allows them."""
+    for key, value in args.settings:
+        if target.settings.get(key) != value:
+            raise UserError(f"the predictor describes {target}, without {key}={value}", "Leave that out.")

@@ -17,6 +17,7 @@ from host.devices import Device, open_device
 from host.errors import UserError
 from host.fitting.corrections import keep_extensions
 from host.fitting.fit import fit
+from host.measuring.delegates import require_delegate_at_work
 from host.measuring.targets import options_of, require_target
 from host.measuring.trial import KERNEL
 from host.sweeping.groups import group_devices
@@ -60,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
     options = arguments.runtime_options(args, options_of(base.target) if base else None)
     with ExitStack() as stack:
         specs = dict.fromkeys(args.devices or [base.target.device if base else "local"])
-        devices = [stack.enter_context(open_device(spec)) for spec in specs]
+        devices = [stack.enter_context(open_device(spec, agent_args=arguments.allowances(args))) for spec in specs]
+        for device in devices:
+            require_delegate_at_work(device, options)
         groups = group_devices(devices, options)
         if len(groups) > 1 and not in_folder and args.output and output.suffix == ".json":
             raise UserError(f"these devices need {len(groups)} predictors", "Name a folder with -o.")

@@ -18,13 +18,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL", help="default: well-known architectures")
     parser.add_argument("--device", help="default: the one that the predictor was made on")
     arguments.add_model_options(parser)
+    arguments.add_settings(parser)
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     predictor = Predictor.load(args.predictor)
+    arguments.require_settings(args, predictor.target)
     models: list[tuple[str, Path | Graph]] = [(str(path), path) for path in args.models]
-    with open_device(args.device or predictor.target.device) as device:
+    with open_device(args.device or predictor.target.device, agent_args=arguments.allowances(args)) as device:
         rows = validate(
             predictor, device, models or list(well_known(predictor).items()), dict(args.shape), args.signature
         )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,7 +26,11 @@ _ENTRY = "import sys; sys.path[0] = sys.argv.pop(); import device_agent.__main__
 
 class LocalAgent:
     def __init__(self, python: str, agent_args: Sequence[str]) -> None:
-        self._python, self._agent_args = python, agent_args
+        self._python = python
+        try:
+            self._agent_args = [*shlex.split(os.environ.get("LATHOST_LOCAL_AGENT", "")), *agent_args]
+        except ValueError as error:
+            raise UserError(f"LATHOST_LOCAL_AGENT cannot be read: {error}", "Quote it as for a shell.") from error
         self._id = "local-" + hashlib.sha256(platform.node().encode()).hexdigest()[:10]
         self._code = new_code()
         self._process: subprocess.Popen[str] | None = None

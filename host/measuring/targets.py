@@ -6,6 +6,7 @@ import dataclasses
 
 from host.devices import Device
 from host.errors import UserError
+from host.measuring.delegates import require_delegate_at_work
 from predictor import Target
 from protocol import RuntimeOptions
 
@@ -47,4 +48,5 @@ def require_target(device: Device, target: Target, predictor_name: str) -> Runti
                 f"its {fact.name.replace('_', ' ')} is {actual}, not {expected}",
                 f"Name a device of the right kind, or sweep this one: lathost sweep {device.spec}",
             )
+    require_delegate_at_work(device, options)
     return device.resolve(options)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from host.measuring.jobs import idle_graph
 from host.measuring.trial import PROBE, Trial
+from host.plugins import plugged_in
 from predictor.builder import Network, Value, factors, operation, weights
 from predictor.graph import Graph, Node, constant, graph_of
 from predictor.operators import label
@@ -60,7 +61,7 @@ _THIN_INPUT = ("conv", "dense", "transpose conv")
 
 @dataclass(frozen=True)
 class Probe:
-    steps: tuple[str, ...]
+    steps: tuple[str | Step, ...]  # each a name in STEPS, or a step of its own
     keeps: int = 0
     form: str = "chain"
     precisions: tuple[str, ...] = ("float32",)
@@ -110,9 +111,14 @@ PROBES = [
 ]
 
 
-def probe_trials(precisions: Collection[str], probes: Sequence[Probe] = PROBES) -> Iterator[Trial]:
+def every_probe() -> list[Probe]:
+    """A user's own come first, so that even a short sweep reaches them."""
+    return [*plugged_in("lathost.probes", Probe, lambda probe: _trial(probe, probe.precisions[0])), *PROBES]
+
+
+def probe_trials(precisions: Collection[str], probes: Sequence[Probe] | None = None) -> Iterator[Trial]:
     """Each holds four graphs: the chain, all of it but the last step, the last step, and a call that does nothing."""
-    for probe in probes:
+    for probe in every_probe() if probes is None else probes:
         for precision in probe.precisions:
             if precision in precisions:
                 yield _trial(probe, precision)
@@ -122,7 +128,7 @@ def _trial(probe: Probe, precision: str) -> Trial:
     net, side = Network(), 32 if precision == "float32" else 48
     x = net.input(1, side, side, _THIN if probe.steps[0] in _THIN_INPUT else _CHANNELS)
     for step in probe.steps:
-        x = STEPS[step](net, x)
+        x = (STEPS[step] if isinstance(step, str) else step)(net, x)
     nodes = convert(graph_of(*net.nodes), precision).nodes
     together: Graph = graph_of(*nodes)
     head, tail = graph_of(*nodes[:-1]), graph_of(nodes[-1])
