@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, Sequence, Tuple
+from typing import NamedTuple, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -24,6 +24,21 @@ class Context:
     # Half the 90% interval is hypot(base, per_spread * the kernels' time-weighted spread).
     interval_base: float = 0.05
     interval_per_spread: float = 1.0
+    launch_ms: float = 0.0  # where kernels go through a queue, the time to put one in while earlier ones run
+
+
+def waits_ms(ms: np.ndarray, launch_ms: np.ndarray, bounds: Union[Sequence[int], np.ndarray]) -> np.ndarray:
+    """How long the device stands idle before each kernel, which cannot start until it has been launched.
+
+    The kernels of several models lie end to end, between `bounds`.
+    """
+    # Each model starts so far ahead that the running maximum never reaches back into the one before.
+    firsts, counts = np.asarray(bounds[:-1]), np.diff(bounds)
+    ahead = np.cumsum(launch_ms) - np.cumsum(ms) + ms
+    offset = np.repeat(np.arange(len(counts)) * 4 * (np.ptp(ahead) + np.abs(launch_ms).max()), counts)
+    waits = np.diff(np.maximum.accumulate(ahead + offset), prepend=0.0)
+    waits[firsts] = launch_ms[firsts]
+    return waits
 
 
 def evicted_share(model_bytes: np.ndarray, kernel_bytes: np.ndarray, cache_bytes: Sequence[float]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Mapping, Optional, Sequence
 
 import numpy as np
 
-from .context import Context, evicted_share
+from .context import Context, evicted_share, waits_ms
 from .fusion import Splitter
 from .graph import Graph, Operation
 from .latency import KernelModel
@@ -75,4 +75,7 @@ class Kernels:
             sizes, for_weights, for_activations = np.array(context.caches).T
             evicted = self.evicted(sizes)
             ms += (evicted @ for_weights * self.weight_bytes + evicted @ for_activations * self.activation_bytes) / 1e6
+        if context.launch_ms:
+            known = np.maximum(np.nan_to_num(ms), 0)
+            ms += waits_ms(known, context.launch_ms * (known > 0), self.bounds)
         return np.maximum(ms, 0) + context.invoke_ms / np.diff(self.bounds)[self.graph]

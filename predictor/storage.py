@@ -21,25 +21,38 @@ FORMAT = "lathost-predictor"
 VERSION = 1
 
 # A sweep writes about 200 KB, 100 regions and 150 terms a family at most, in a tree 12 deep.
-MAX_FILE_BYTES = 32 << 20
+MAX_FILE_BYTES = 8 << 20
 MAX_TREE_DEPTH = 40
 MAX_TERMS = 1024
 MAX_REGIONS = 1024
+MAX_QUANTITIES = 64  # that one family reads; an operator has 25 at most
+MAX_CACHES = 32
+MAX_EVIDENCE_DEPTH = 16
 MAX_NUMBER = 1e18  # products of such numbers with a kernel's quantities stay finite
 
-_TERM = re.compile(r"([a-z_]+(:[1-9]\d{0,8})?( |$)){0,8}")
+FORMS = ("chain", "shared", "option")
+_TERM = re.compile(r"([a-z_]+(:[1-9][0-9]{0,8})?( |$)){0,8}")
 
 
 def read_predictor_file(path: Union[str, os.PathLike[str]]) -> bytes:
     try:
         with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                raise PredictorFileError(f"{os.fspath(path)} is too large for a predictor\n  Check the path.")
-            return file.read(MAX_FILE_BYTES)
+            return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise PredictorFileError(
             f"{os.fspath(path)}: {error.strerror}\n  Check the path, or run: lathost sweep"
         ) from error
+
+
+def is_predictor_file(path: str) -> bool:
+    """Whether the file means to be a predictor, damaged or not. A pipe is left unread."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        head = file.read(64)
+        # Without its zero bytes, the ASCII in UTF-16 reads as UTF-8 does.
+        is_object = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+        return is_object and f'"{FORMAT}"'.encode() in (head + file.read(MAX_FILE_BYTES)).replace(b"\0", b"")
 
 
 class _Damage(Exception):
@@ -58,7 +71,7 @@ def _at(container: Any, key: Any, check: Check) -> Any:
             raise _Damage("is missing")
         return check(container[key])
     except _Damage as damage:
-        damage.path = (f"[{key}]" if isinstance(key, int) else f".{key}") + damage.path
+        damage.path = (f"[{key}]" if isinstance(key, int) else f".{key[:80]}") + damage.path
         raise
 
 
@@ -88,12 +101,12 @@ def _require(holds: Any, problem: str) -> None:
         raise _Damage(problem)
 
 
-_text, _object, _array, _int = (
-    _typed(str, "text"),
-    _typed(dict, "an object"),
-    _typed(list, "a list"),
-    _typed(int, "whole"),
-)
+def _int(value: Any) -> int:
+    _require(_number(value) == int(value), "must be whole")
+    return int(value)
+
+
+_text, _object, _array = _typed(str, "text"), _typed(dict, "an object"), _typed(list, "a list")
 
 
 def _list(check: Check) -> Check:
@@ -117,6 +130,7 @@ def _target(value: Any) -> Target:
         ("device", "board", "cpu", "arch", "runtime", "package", "runtime_version", "model_format"), _text
     )
     rest = {"power_mode": _optional(_text), "max_frequency_khz": _optional(_int), "threads": _int}
+    rest.update({"channel_block": _int} if "channel_block" in _object(value) else {})
     return Target(**_fields(value, **texts, **rest, cores=_list(_int), settings=_map(_text)))
 
 
@@ -125,6 +139,8 @@ def _rule(value: Any) -> FusionRule:
     rule = FusionRule(**_fields(value, pattern=_list(_text), keeps=_int, form=_text, verdict=_text, **evidence))
     _require(rule.verdict in VERDICTS, f"has a verdict other than {', '.join(VERDICTS)}")
     _require(0 <= rule.keeps < len(rule.pattern), "keeps an operator outside its pattern")
+    _require(len(rule.pattern) > 1, "must have at least two operators in its pattern")
+    _require(rule.form in FORMS, f"has a form other than {', '.join(FORMS)}")
     _require(len(rule.saving) in (0, 3), "must give its saving as low, median and high")
     return rule
 
@@ -137,7 +153,11 @@ def _cache(value: Any) -> Cache:
 
 def _context(value: Any) -> Context:
     numbers = dict.fromkeys(("invoke_ms", "interval_base", "interval_per_spread"), _number)
-    return Context(**_fields(value, **numbers, kernel_ms=_signed, caches=_list(_cache)))
+    if "launch_ms" in _object(value):
+        numbers["launch_ms"] = _number
+    context = Context(**_fields(value, **numbers, kernel_ms=_signed, caches=_list(_cache)))
+    _require(len(context.caches) <= MAX_CACHES, f"has more than {MAX_CACHES} caches")
+    return context
 
 
 def _term(value: Any) -> str:
@@ -179,19 +199,32 @@ def _kernel(value: Any) -> KernelModel:
     fields = _fields(value, tree=tree, swept=_map(_range), samples=_int, error=_number, scale=_number)
     if "corrections" in value:
         fields.update(_fields(value, corrected_by=_list(_text), corrections=lambda v: dict(_list(_correction)(v))))
-    return KernelModel(terms, **fields)
+    model = KernelModel(terms, **fields)
+    _require(len(model.names) <= MAX_QUANTITIES, f"reads more than {MAX_QUANTITIES} quantities")
+    _require(all(len(key) == len(model.corrected_by) for key in model.corrections), "has a correction that misfits")
+    return model
 
 
-def _finite(value: Any) -> Any:
+def _slowdown(value: Any) -> float:
+    _require(_signed(value) >= 1, "must be at least 1")
+    return value
+
+
+def _finite(value: Any, depth: int = 0) -> Any:
     if isinstance(value, (dict, list)):
+        _require(depth < MAX_EVIDENCE_DEPTH, "is nested too deeply")
         for key in value if isinstance(value, dict) else range(len(value)):
-            _at(value, key, _finite)
-    return _signed(value) if isinstance(value, float) else value
+            _at(value, key, lambda inner: _finite(inner, depth + 1))
+    return _signed(value) if type(value) in (int, float) else value
 
 
 def parse_predictor(text: Union[str, bytes], source: str) -> dict[str, Any]:
     """The arguments of a Predictor."""
     remedy = "Copy it again, or refit it: lathost fit"
+    if len(text) > MAX_FILE_BYTES:
+        raise PredictorFileError(
+            f"{source} is over {MAX_FILE_BYTES >> 20} MiB, too large for a predictor\n  Check the path."
+        )
     try:
         document = json.loads(text)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -200,8 +233,9 @@ def parse_predictor(text: Union[str, bytes], source: str) -> dict[str, Any]:
         if version > VERSION:
             cause = f"{source} has format version {version}, and this lathost reads up to {VERSION}"
             raise PredictorFileError(f"{cause}\n  Upgrade lathost.")
+        _at(document, "version", lambda value: _require(value >= 1, "must be at least 1"))
         parts = {"target": _target, "kernels": _map(_kernel), "fusions": _list(_rule), "context": _context}
-        return _fields(document, **parts, hot_slowdown=_optional(_number), evidence=lambda v: _finite(_object(v)))
+        return _fields(document, **parts, hot_slowdown=_optional(_slowdown), evidence=lambda v: _finite(_object(v)))
     except (ValueError, RecursionError) as error:
         raise PredictorFileError(f"{source} is not a predictor: it is not complete JSON\n  {remedy}") from error
     except _Damage as damage:

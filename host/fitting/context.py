@@ -82,7 +82,7 @@ def fit_context(
     caches = tuple(Cache(int(size), significant(a), significant(b)) for size, a, b in costs if a or b)
     mean_spread = (kernels.per_graph(ms * spread) / np.maximum(kernels.per_graph(ms), 1e-12))[complete]
     context = Context(
-        significant(max(invoke_ms + more_invoke_ms, 0)), significant(kernel_ms), caches, *_interval(ratio, mean_spread)
+        significant(max(invoke_ms + more_invoke_ms, 0)), significant(kernel_ms), caches, *interval(ratio, mean_spread)
     )
     rescaled = {
         name: replace(models[name], scale=round(max(s, 0.1), 3))
@@ -114,7 +114,7 @@ def _ridge(design: np.ndarray, target: np.ndarray, priors: np.ndarray, non_negat
     return x * priors
 
 
-def _interval(ratio: np.ndarray, spread: np.ndarray) -> tuple[float, float]:
+def interval(ratio: np.ndarray, spread: np.ndarray) -> tuple[float, float]:
     """The two numbers that make the interval hold 90% of the held-out networks, half by each at a typical spread."""
     typical = max(float(np.median(spread)), 1e-3)
     excess = (np.maximum(ratio, 1 / ratio) - 1) / np.hypot(typical, spread)

@@ -15,9 +15,11 @@ from host.errors import UserError
 from host.fitting.context import fit_context
 from host.fitting.corrections import extend
 from host.fitting.fusions import fusion_rules
+from host.fitting.joint import fit_jointly
+from host.fitting.layouts import lowered_networks, lowered_samples
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.scores import score
-from host.measuring.trial import CUT, KERNEL, NETWORK, PROBE, Pace, Trial
+from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial
 from host.workspace import Series
 from host.workspace.samples import Batch
 from predictor import Predictor
@@ -33,9 +35,9 @@ class Effort(NamedTuple):
 
 
 # More samples than these no longer lower the error, and this many splits fill about 200 KB.
-FULL = Effort(kernels=60_000, networks=1200, splits=800)
+FULL = Effort(kernels=36_000, networks=1000, splits=800)
 # Enough to tell where the errors are, in the middle of a sweep.
-ROUGH = Effort(kernels=8000, networks=100, splits=120)
+ROUGH = Effort(kernels=9000, networks=100, splits=80)
 
 _HELD_OUT_EVERY = 16
 _PAIRS_KEPT = 150  # of held-out results, for the report's plot
@@ -43,21 +45,24 @@ _HOT_MARGIN_C = 15.0
 
 
 def fit(series: Series, effort: Effort = FULL) -> Predictor:
+    if series.counts(PACK):
+        return _fit_packs(series)
     with _without_collector():
         pace, probes = series.pace(), list(series.trials(PROBE))
         invoke_ms = _invoke_ms(probes)
-        samples = samples_of(series.trials(KERNEL, effort.kernels), pace, invoke_ms)
+        shares = {family.name: family.share for family in families(target=series.target)}
+        claims = {name: share**0.55 for name, share in shares.items()}
+        samples = samples_of(series.trials(KERNEL, effort.kernels, claims), pace, invoke_ms, Predictor(series.target, {}))
         if not samples:
             raise UserError(f"the workspace holds no kernel timings of {series.target}", "Run: lathost sweep")
         # The rare families cannot spare a sample, and their first ones are the small ones.
         unseen = {name: rows[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] for name, rows in samples.items()}
         seen = {name: [row for i, row in enumerate(rows, 1) if i % _HELD_OUT_EVERY] for name, rows in samples.items()}
-        shares = {family.name: family.share for family in families()}
         models = fit_families(seen, {name: shares.get(name, 1e-4) ** 0.75 for name in seen}, effort.splits)
 
         rules, networks = fusion_rules(probes), list(series.trials(NETWORK, effort.networks))
         measured = [trial.latencies_ms(pace)[0] for trial in networks]
-        whole = fit_context([trial.graphs[0] for trial in networks], measured, models, Splitter(rules), invoke_ms)
+        whole = fit_context(lowered_networks(networks, series.target, rules), measured, models, Splitter(rules), invoke_ms)
 
         batches = series.batches()
         evidence = {
@@ -71,11 +76,31 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
         predictor = Predictor(
             series.target, whole.kernels, rules, whole.context, _hot_slowdown(batches, pace), evidence
         )
-        return extend(predictor, samples_of(series.trials(CUT), pace, invoke_ms))
+        return extend(predictor, samples_of(series.trials(CUT), pace, invoke_ms, predictor))
 
 
-def samples_of(trials: Iterable[Trial], pace: Pace, invoke_ms: float) -> dict[str, list[Sample]]:
+def _fit_packs(series: Series) -> Predictor:
+    with _without_collector():
+        pace, joint = series.pace(), fit_jointly(series)
+    evidence = {
+        **_conditions(series, series.batches(), pace),
+        "packs": sum(series.counts(PACK).values()),
+        "call_ms": significant(joint.context.invoke_ms + joint.context.launch_ms),
+        "kernels": _summary([]),
+        "networks": _summary(joint.held_out),
+        "shares": {name: round(share, 3) for name, share in joint.shares.items() if share >= 0.001},
+        "unsupported": sorted(series.failures()),
+    }
+    predictor = Predictor(series.target, joint.kernels, joint.rules, joint.context, None, evidence)
+    return extend(predictor, samples_of(series.trials(CUT), pace, evidence["call_ms"], predictor))
+
+
+def samples_of(
+    trials: Iterable[Trial], pace: Pace, invoke_ms: float, known: Predictor | None = None
+) -> dict[str, list[Sample]]:
     """A kernel takes what its graph took, less its graph without it or else less a call that does nothing."""
+    if known and known.target.model_format == "onnx":
+        return lowered_samples(trials, known.target, pace, invoke_ms, known.kernels)
     samples: dict[str, list[Sample]] = {}
     for trial in trials:
         measured, without, *_ = *trial.latencies_ms(pace), invoke_ms

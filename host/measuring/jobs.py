@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
+from math import prod
+
+import numpy as np
+
 from host.devices import Device
 from host.errors import UserError
 from host.measuring.trial import undisturbed
 from host.writers import write_model
 from predictor import Graph, Network
-from protocol import Job, Result, RuntimeOptions
+from protocol import Array, Fill, Job, Result, RuntimeOptions
+
+# A runtime that takes this long over one small convolution is compiling it: even a Pi Zero's interpreter is quicker.
+SLOW_LOAD_S = 0.1
+_POSITIVE_ONLY = ("RSQRT", "LOG")
 
 
 def graph_job(graph: Graph, model_format: str, burst_ms: float = 0.4, max_runs: int = 24) -> Job:
     """Short bursts are enough, since a kernel's next round tells more than its next run."""
     largest = max((sum(t.nbytes for t in (*n.op.inputs, *n.op.outputs) if t) for n in graph.nodes), default=0)
-    return Job(0, write_model(graph, model_format), burst_ms, 2, max_runs, activation_bytes=largest)
+    inputs = _positive_inputs(graph) if graph.nodes[0].op.type in _POSITIVE_ONLY else {}
+    return Job(0, write_model(graph, model_format), burst_ms, 2, max_runs, inputs=inputs, activation_bytes=largest)
+
+
+def _positive_inputs(graph: Graph) -> dict[str, Array]:
+    """The agent's own floats are positive, but its quantised values span their whole type."""
+    return {
+        name: Array(dtype, shape, Fill(prod(shape), dtype, min(scale.zero_point + 1, top), top))
+        for name, _, (shape, dtype, _, scale, _) in graph.inputs
+        if scale and (top := int(np.iinfo(dtype).max))
+    }
 
 
 def reference_graph() -> Graph:
@@ -31,7 +49,9 @@ def idle_graph() -> Graph:
 def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5) -> Result:
     """The best of a few bursts of the reference kernel."""
     job = graph_job(reference_graph(), device.runtime(options.runtime).format)
-    results = device.run(options, [job] * rounds)
+    results = device.run(options, [job] * 2)
+    if min(result.total_ns for result in results) < SLOW_LOAD_S * 1e9:
+        results += device.run(options, [job] * (rounds - 2))
     timed = [result for result in results if not result.error]
     if not timed:
         raise UserError(

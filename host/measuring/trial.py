@@ -12,8 +12,10 @@ from predictor.graph import Graph
 
 # What a trial is for. Its `source` is a family for KERNEL and CUT, a precision for NETWORK and a rule for PROBE.
 KERNEL, NETWORK, PROBE, CUT = "kernel", "network", "probe", "cut"
+PACK = "pack"  # many kernels side by side in one model, for a runtime that compiles slowly
 
 # The reference kernel repeats within 2-3% on an undisturbed core; neighbours and heat slow it by 15% or more.
+_SAME_PACE = 1.03
 _SLOW_PHASE = 1.06
 
 
@@ -37,9 +39,21 @@ class Pace(NamedTuple):
 
     @classmethod
     def of(cls, references_ns: Sequence[int]) -> Pace:
+        """The usual pace is the quickest that the device keeps up for long: a passing boost of its clock is not."""
+        if not len(references_ns):
+            return cls(np.inf, np.inf)
+        ordered = np.sort(references_ns)
+        starts = np.arange(len(ordered) // 2 + 1)
+        alike = np.searchsorted(ordered, ordered[starts] * _SAME_PACE, side="right") - starts
+        first = int(np.argmax(alike >= min(len(ordered) / 4, 0.7 * alike.max())))
+        usual = float(ordered[first + alike[first] // 2])
         # However noisy the device, its best third counts as undisturbed: there is nothing better to wait for.
-        usual, third = np.quantile(references_ns, [0.1, 0.33]) if len(references_ns) else (np.inf, np.inf)
-        return cls(float(usual), float(max(usual * _SLOW_PHASE, third)))
+        return cls(usual, max(usual * _SLOW_PHASE, float(ordered[len(ordered) // 3])))
+
+    def unboosted(self, timed: Round) -> tuple[float, ...]:
+        """The round's latencies at the usual pace, if the clock was faster than that."""
+        boost = self.usual_ns / timed.reference_ns
+        return tuple(ns * boost for ns in timed.latencies_ns) if _SAME_PACE < boost < np.inf else timed.latencies_ns
 
     def is_clean(self, timed: Round) -> bool:
         return not timed.disturbed and timed.reference_ns <= self.limit_ns
@@ -55,7 +69,7 @@ class Trial:
 
     def latencies_ms(self, pace: Pace) -> list[float]:
         """Each graph's least time. If no round was clean, it is corrected by how slow the reference kernel was."""
-        least = [min(times) / 1e6 for times in zip(*(each.latencies_ns for each in self.rounds))]
+        least = [min(times) / 1e6 for times in zip(*map(pace.unboosted, self.rounds))]
         if any(map(pace.is_clean, self.rounds)):
             return least
         slowdown = max(min(each.reference_ns for each in self.rounds) / pace.limit_ns, 1)

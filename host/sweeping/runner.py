@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from host.devices import Condition, Device
 from host.errors import UserError
+from host.sweeping.packs import Packs
 from host.sweeping.schedule import Batch, Schedule
 from host.terminal import say
 from host.workspace import Series, Sweep
@@ -47,7 +48,7 @@ class Runner:
         options: RuntimeOptions,
         series: Series,
         sweep: Sweep,
-        schedule: Schedule,
+        schedule: Schedule | Packs,
         clock: Clock,
     ) -> None:
         self._lanes = [_Lane(device) for device in devices]

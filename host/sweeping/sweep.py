@@ -17,6 +17,8 @@ from host.fitting.fusions import pooled_rounds, rule_of
 from host.measuring.jobs import time_reference
 from host.measuring.trial import KERNEL, PROBE, Trial, undisturbed
 from host.sweeping.cut import cut_trials
+from host.sweeping.onnx_probes import onnx_probe_trials
+from host.sweeping.packs import packs_for
 from host.sweeping.probes import probe_trials
 from host.sweeping.runner import Clock, Runner
 from host.sweeping.schedule import Schedule
@@ -70,8 +72,10 @@ def sweep(bench: Bench, budget_s: float | None = None, precisions: Collection[st
         say(f"Sweeping {series.target} for {format_duration(stored.budget_s)}{why}.")
 
     device_s = stored.budget_s * len(bench.devices)
-    supply = Supply(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), random.getrandbits(64))
-    schedule = Schedule(
+    seed = random.getrandbits(64)
+    supply = Supply(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), seed, series.target)
+    packs = packs_for(bench.devices[0], bench.options, series, precisions, device_s, job_s)
+    schedule = packs or Schedule(
         supply.next, supply.learn, _open_probes(series, precisions), series.target.model_format, device_s, job_s
     )
     runner = Runner(bench.devices, bench.options, series, stored, schedule, bench.clock)
@@ -109,7 +113,7 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     for name in sorted({trial.source for trial in trials} - {trial.source for trial in timed} - set(predictor.kernels)):
         say(printable(f"{name} could not be timed: {failures.get(name, 'the budget ran out, or it cannot run alone')}"))
     call_ms = predictor.evidence.get("call_ms", predictor.context.invoke_ms)
-    return extend(predictor, samples_of(timed, bench.series.pace(), call_ms))
+    return extend(predictor, samples_of(timed, bench.series.pace(), call_ms, predictor))
 
 
 def _time_all(bench: Bench, stored: Sweep, trials: Sequence[Trial], predictor: Predictor, job_s: float) -> None:
@@ -135,6 +139,8 @@ def _open_probes(series: Series, precisions: Collection[str]) -> list[Trial]:
     earlier = pooled_rounds(series.trials(PROBE))
     swept = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
     trials = list(probe_trials(swept)) or list(probe_trials(["float32"]))[:1]  # one is needed, to time an idle call
+    if series.target.model_format == "onnx":
+        trials = list(onnx_probe_trials(series.target, {*swept, "float32"}))
     return [trial for trial in trials if rule_of(trial.source, earlier.get(trial.source, [])).verdict == UNDECIDED]
 
 
