@@ -9,6 +9,7 @@ from typing import Any
 
 from host.errors import UserError
 from predictor import Target
+from predictor.precision import PRECISIONS
 from protocol.jobs import RuntimeOptions
 
 
@@ -20,7 +21,7 @@ def duration_s(text: str) -> float:
     return seconds
 
 
-def _cores(text: str) -> tuple[int, ...]:
+def core_list(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of cores, such as 2,3 or 4-7")
     spans = [[int(end) for end in part.split("-")] for part in text.split(",")]
@@ -41,6 +42,13 @@ def _setting(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def _size_bytes(text: str) -> int:
+    found = re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*(?:([kmg])i?)?b?\s*", text.lower())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512K or 2M")
+    return int(float(found[1]) * 1024 ** " kmg".index(found[2] or " "))
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -59,10 +67,18 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--signature", metavar="NAME", help="the entry point (default: the model's first)")
 
 
+def add_prediction_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", type=str.lower, choices=PRECISIONS, help="as if a float model were converted")
+    parser.add_argument(
+        "--on-chip", type=_size_bytes, metavar="512K", help="show which activations would fit in this much fast memory"
+    )
+    add_model_options(parser)
+
+
 def add_runtime_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runtime", metavar="NAME", help="default: tflite")
     parser.add_argument("--threads", type=int, metavar="N", help="default: 1")
-    parser.add_argument("--cores", type=_cores, metavar="2,3", help="default: the fastest")
+    parser.add_argument("--cores", type=core_list, metavar="2,3", help="default: the fastest")
     add_settings(parser)
 
 

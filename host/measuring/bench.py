@@ -11,28 +11,30 @@ import numpy as np
 from host.devices import Device
 from host.errors import UserError
 from host.measuring.trial import undisturbed
+from host.writers.onnx_inline import self_contained
 from predictor import ModelError
 from predictor.graph import Port, format_shape
 from predictor.readers import Shapes, model_bytes, model_format, read_model
 from protocol import Array, Fill, Job, Result, RuntimeOptions
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 12
-_BURST_MS = 40.0
-# Rounds go on until the two best agree this well, and until they span this long: slow phases last for seconds.
+_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 12
+_BURST_MS = 25.0
+# Rounds go on until three agree this well, and until they span this long: slow phases last for seconds.
 _AGREEMENT = 0.02
 _SHORTEST_SPAN_S = 2.0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    latency_ms: float  # undisturbed and warmed up: the best round's lower quartile
+    latency_ms: float  # undisturbed and warmed up: a round's lower quartile, in the quickest round that others confirm
     median_ms: float
     p90_ms: float
-    spread: float  # how much slower the median round was than the best
+    spread: float  # how much slower the median round was than that
     runs: int
     load_ms: float
     first_run_ms: float
     peak_memory_bytes: int | None
+    fallback_ops: int | None = None  # those that the delegate or accelerated path did not take
 
 
 def file_job(
@@ -60,9 +62,9 @@ def file_job(
             raise
         ports = ()  # the runtime may know an operator that lathost does not, and otherwise says what is wrong
     inputs = {name: to_array(array) for name, array in (arrays or {}).items()}
-    if shapes or (ports and arrays):
+    if shapes or (ports and arrays) or any(port.tensor.is_known for port in ports):
         inputs = {port.name: _input(port, inputs.get(port.name) or inputs.get("")) for port in ports}
-    return Job(0, (bytes(data),), inputs=inputs, signature=signature)
+    return Job(0, self_contained(data, path) if found == "onnx" else (bytes(data),), inputs=inputs, signature=signature)
 
 
 def to_array(array: np.ndarray) -> Array:
@@ -71,6 +73,8 @@ def to_array(array: np.ndarray) -> Array:
 
 def _input(port: Port, given: Array | None) -> Array:
     shape, dtype = port.tensor.shape, port.tensor.dtype
+    if given is None and port.tensor.is_known:  # a setting, such as a sample rate
+        return to_array(port.tensor.values)
     if given is None:
         low, high = (0.05, 1) if dtype.startswith("float") else (0, 100) if port.tensor.quantization else (0, 0)
         return Array(dtype, shape, Fill(port.tensor.size, dtype, low, high))
@@ -83,14 +87,14 @@ def _input(port: Port, given: Array | None) -> Array:
 def measure(
     device: Device, options: RuntimeOptions, jobs: Sequence[Job], on_round: Callable[[], object] = lambda: None
 ) -> list[Measurement | str]:
-    """For each job, its measurement or the reason why it does not run. Of a job, only the model and inputs count."""
+    """For each job, its measurement or the reason why it does not run. A job may ask for more runs."""
     rounds: list[list[Result]] = [[] for _ in jobs]
     spent_s = 0.0
     for number in range(_MOST_ROUNDS):
         unfinished = [index for index, done in enumerate(rounds) if _needs_round(done, spent_s)]
         burst_ms = max(_BURST_MS, 1000 * _SHORTEST_SPAN_S / 6 / max(len(jobs), 1))
-        timing = {"burst_ms": burst_ms, "min_runs": 3, "max_runs": 200_000, "warmup_runs": 1, "warmup_ms": 5.0}
-        batch = [replace(jobs[i], id=i, want_memory=number == 0, timeout_s=600, **timing) for i in unfinished]  # type: ignore[arg-type]
+        timing = {"burst_ms": burst_ms, "warmup_ms": 5.0, "want_memory": number == 0, "timeout_s": 600}
+        batch = [replace(_with_enough_runs(jobs[i]), id=i, **timing) for i in unfinished]  # type: ignore[arg-type]
         for result in device.run(options, batch) if batch else ():
             rounds[result.id].append(result)
             spent_s += result.total_ns / 1e9
@@ -98,24 +102,36 @@ def measure(
     return [done[-1].error or _summary(done) for done in rounds]
 
 
+def _with_enough_runs(job: Job) -> Job:
+    runs = max(job.min_runs, 3)
+    return replace(job, min_runs=runs, max_runs=max(runs, 200_000), warmup_runs=max(job.warmup_runs, 1))
+
+
 def _needs_round(done: Sequence[Result], spent_s: float) -> bool:
     if done and done[-1].error:
         return False
     clean = sorted(undisturbed(result.samples_ns) for result in done if not result.disturbed)
-    return len(clean) < _FEWEST_ROUNDS or spent_s < _SHORTEST_SPAN_S * 0.9 or clean[1] > clean[0] * (1 + _AGREEMENT)
+    return len(clean) < _FEWEST_ROUNDS or spent_s < _SHORTEST_SPAN_S * 0.9 or _confirmed(clean) is None
+
+
+def _confirmed(ordered: Sequence[int]) -> int | None:
+    """The least time that two more rounds repeat. A lone quicker one is a passing boost of the clock."""
+    return next((least for least, third in zip(ordered[:3], ordered[2:]) if third <= least * (1 + _AGREEMENT)), None)
 
 
 def _summary(done: Sequence[Result]) -> Measurement:
-    by_round = [undisturbed(result.samples_ns) for result in done]
+    by_round = sorted(undisturbed(result.samples_ns) for result in done)
+    latency_ns = _confirmed(by_round) or by_round[1]
     samples = np.concatenate([result.samples_ns for result in done])
     median_ns, p90_ns = np.quantile(samples, [0.5, 0.9]).tolist()
     return Measurement(
-        latency_ms=min(by_round) / 1e6,
+        latency_ms=latency_ns / 1e6,
         median_ms=median_ns / 1e6,
         p90_ms=p90_ns / 1e6,
-        spread=round(float(np.median(by_round)) / min(by_round) - 1, 4),
+        spread=round(float(np.median(by_round)) / latency_ns - 1, 4),
         runs=len(samples),
         load_ms=done[0].load_ns / 1e6,
         first_run_ms=done[0].first_run_ns / 1e6,
         peak_memory_bytes=done[0].peak_memory_bytes,
+        fallback_ops=done[0].fallback_ops,
     )
