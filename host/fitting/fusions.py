@@ -37,7 +37,7 @@ def rule_of(source: str, rounds: Sequence[Round]) -> FusionRule:
     usable = [each.latencies_ns for each in rounds if not each.disturbed]
     if not usable:
         return rule
-    together, head, tail, idle = np.array(usable, float).T
+    together, head, tail, idle = np.array(usable, float).T[:4]
     vanishing = (head if keeps == len(pattern) - 1 else tail) - idle
     verdict, saving = judge(((head + tail - idle - together) / np.maximum(vanishing, 1)).tolist())
     together_ms, *alone_ms = (float(f"{np.median(times) / 1e6:.3g}") for times in (together, head, tail))

@@ -9,9 +9,10 @@ from math import prod
 
 from host.catalog import ENTRIES, PRECISION_SHARES, Family, families, subject
 from host.catalog.draw import Draw
+from host.catalog.onnx_families import network_shares
 from host.measuring.trial import KERNEL, NETWORK, Trial
 from host.networks.stacks import random_stack
-from predictor import Predictor
+from predictor import Predictor, Target
 from predictor.graph import Operation
 from predictor.latency import KernelModel, parse_term
 from predictor.operators import family, quantities
@@ -76,15 +77,19 @@ class Supply:
         memory_bytes: int,
         counts: Mapping[str, int],
         seed: int,
+        target: Target | None = None,
     ) -> None:
         """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
         self._draw, self._budget_s, self._job_s = Draw(seed), budget_s, job_s
         self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
         self._kernels = [
             Source(KERNEL, each.name, each.share**0.6, each, count=counts.get(each.name, 0), least_s=job_s / 2)
-            for each in families(precisions)
+            for each in families(precisions, target)
         ]
         shares = {**PRECISION_SHARES, "float16": 0.04}
+        if target and target.model_format == "onnx":
+            shares = network_shares(target, precisions)
+            precisions = list(shares)
         self._networks = [Source(NETWORK, name, shares[name], least_s=job_s * 10) for name in precisions]
         self._rebalance()
 

@@ -21,7 +21,7 @@ from protocol import Fill, Piece
 
 # The oldest with layer norm as one operator. ONNX Runtime has read it since 1.13, before JetPack 5's wheels.
 OPSET, _IR_VERSION = 17, 8
-_SPELLINGS = {**OPERATORS, **LAYERS}
+SPELLINGS = {**OPERATORS, **LAYERS}
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
@@ -61,7 +61,7 @@ class File:
             inputs = [self.operand(each) for each in operands]
             self._nodes.append(encode.node(op.type, inputs, outputs, op.native["attributes"], op.native["domain"]))
             return outputs
-        spelling = _SPELLINGS.get(op.type.removeprefix(PLANAR))
+        spelling = SPELLINGS.get(op.type.removeprefix(PLANAR))
         if spelling is None or any(t and t.quantization and t.dtype == "int16" for t in (*op.inputs, *op.outputs)):
             raise Unwritable(f"lathost cannot write {op.type} in this precision as ONNX")
         self.overridable = "overridable" in op.options or op.type.startswith(PLANAR)

@@ -55,11 +55,14 @@ def _fold(
     layer, layer_operands = source
     activation = _CLAMPS.get(op.type, op.options.get("activation"))
     if op.type in _CLAMPS:
-        if layer.type not in clamped:
-            return None
-    elif layer.type not in linear or layer_operands[1].id != NO_ID or (overridable and "overridable" in layer.options) or not _per_channel(op, operands[not swapped], x, 1 if wrapper else len(x.shape) - 1):
+        folds = layer.type in clamped
+    else:
+        folds = layer.type in linear and layer_operands[1].id == NO_ID
+        folds &= not (overridable and "overridable" in layer.options)
+        folds = folds and _per_channel(op, operands[not swapped], x, 1 if wrapper else len(x.shape) - 1)
+    if not folds:
         return None
-    elif op.type not in ("MUL", "DIV"):
+    if op.type in ("BATCH_NORM", "ADD", "SUB"):
         layer_operands = with_bias(layer, list(layer_operands))
     draft.name = draft.node_of(wrapper[1][0] if wrapper else x).name
     folded = again(draft, layer, list(layer_operands), activation=activation)

@@ -1,0 +1,110 @@
+"""The operators that only ONNX's runtimes have. None has a precision here: `onnx_families` gives them theirs."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from host.catalog import windows
+from host.catalog.draw import Draw
+from host.catalog.entry import Entry
+from predictor.builder import Network, Value, factors, weights
+from predictor.graph import NO_ID, Node, Operation, Shape
+from predictor.operators.planar import GATES, PLANAR
+
+
+def _planes(draw: Draw) -> Shape:
+    batch, height, width, channels = draw.image(high=3e6)
+    return (batch, channels, height, width) if draw.chance(0.9) else (batch, channels, height * width)
+
+
+def _batch_norm(net: Network, draw: Draw) -> None:
+    x = draw.feed(net, _planes(draw) if draw.chance(0.9) else (draw.size(1, 32), draw.channels(200)))
+    net.apply("BATCH_NORM", x, factors(x.shape[1]), axis=1)
+
+
+def _instance_norm(net: Network, draw: Draw) -> None:
+    x = draw.feed(net, _planes(draw))
+    net.apply("INSTANCE_NORM", x, factors(x.shape[1]), factors(x.shape[1]))
+
+
+def _layer_norm(net: Network, draw: Draw) -> None:
+    x = draw.feed(net, (1, draw.size(1, 3000), draw.channels(200)))
+    net.apply("LAYER_NORM", x, factors(x.channels), factors(x.channels), axis=2)
+
+
+def _unary(operator: str, net: Network, draw: Draw) -> None:
+    net.apply(operator, draw.feed(net, draw.shape()))
+
+
+def _recurrent(operator: str, net: Network, draw: Draw) -> None:
+    steps, batch = 1 if draw.chance(0.4) else draw.size(2, 100), draw.size(2, 8) if draw.chance(0.1) else 1
+    depth, units = draw.channels(100, 768), draw.rounded(draw.typical(8, 100, 512))
+    directions, rows = 2 if steps > 1 and draw.chance(0.3) else 1, GATES[operator] * units
+    matrices = (weights(directions, rows, size, fan_in=size) for size in (depth, units))
+    states = (net.input(directions, batch, units) for _ in range(GATES[operator] - 2))
+    net.apply(operator, net.input(steps, batch, depth), *matrices, weights(directions, 2 * rows), *states)
+
+
+def _off_the_fast_path(entry: Entry, net: Network, draw: Draw) -> None:
+    entry.sample(net, draw)
+    node = net.nodes[-1]
+    net.nodes[-1] = node._replace(op=node.op.replace(type=PLANAR + node.op.type))
+
+
+def glance(net: Network, x: Value) -> Value:
+    """Takes an image in the runtime's own layout, and next to no time: it reads one pixel."""
+    return net.depthwise(x, 1, (x.shape[1], x.shape[2]), padding="valid")
+
+
+def _reorder(counted: bool, net: Network, draw: Draw) -> None:
+    """Two networks that differ in one change of layout. The runtime makes that itself, so its node is a dead end."""
+    channels, packs = 4 * draw.typical(2, 12, 300), draw.chance(0.5)
+    image = draw.image(channels, 3e6)
+    if packs:
+        x = net.input(*image)
+        glance(net, x)
+        net.depthwise(net.input(*image) if counted else x, 1, (image[1] + 1, image[2]), "relu", padding="valid")
+    else:
+        x = net.conv(net.input(*image[:3], 1), channels)
+        glance(net, x)
+    if counted:
+        op = Operation("REORDER", (x.tensor,), (x.tensor,), {"packs": packs})
+        net.nodes.append(Node(op, (NO_ID if packs else x.id,), (net.last_id + 1,)))
+
+
+_NORM_TERMS = ("runs inner:C", "runs")
+_RECURRENT_TERMS = (
+    "directions steps batch units depth",
+    "directions steps batch units units",
+    "directions steps units units",
+    "directions units depth",
+    "directions steps batch units",
+    "directions steps",
+)
+_PLANE_TERMS = ("channels", "lines channels", "lines channels window", "channels window")
+_MORE_TERMS = {
+    "CONV_2D": ("lines patch groups", "patch groups", "rows:16 filters:R patch groups", "filters patch groups"),
+    "DEPTHWISE_CONV_2D": _PLANE_TERMS,
+}
+
+ENTRIES = [
+    Entry("REORDER", partial(_reorder, True), ("out", "rows channels:C", "rows"), (), 0.05, partial(_reorder, False)),
+    Entry("BATCH_NORM", _batch_norm, _NORM_TERMS, (), 0.01),
+    Entry("INSTANCE_NORM", _instance_norm, _NORM_TERMS, (), 0.003),
+    Entry("LAYER_NORM", _layer_norm, _NORM_TERMS, (), 0.005),
+    *(Entry(name, partial(_unary, name), ("out:C",), (), 0.003) for name in ("HARD_SIGMOID", "SWISH")),
+    *(Entry(name, partial(_unary, name), ("out:C",), ()) for name in ("ERF", "SOFTPLUS")),
+    Entry("LSTM", partial(_recurrent, "LSTM"), _RECURRENT_TERMS, (), 0.03),
+    Entry("GRU", partial(_recurrent, "GRU"), _RECURRENT_TERMS, (), 0.01),
+    *(
+        Entry(
+            PLANAR + entry.operator,
+            partial(_off_the_fast_path, entry),
+            (*entry.terms, *_MORE_TERMS.get(entry.operator, _PLANE_TERMS[:2])),
+            (),
+            entry.share / 4,
+        )
+        for entry in windows.ENTRIES
+        if entry.operator.endswith(("CONV_2D", "POOL_2D")) or entry.operator.startswith("RESIZE")
+    ),
+]
