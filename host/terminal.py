@@ -11,6 +11,10 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def say_error(message: str) -> None:
+    say("\n".join(map(printable, f"error: {message}".split("\n"))))
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
@@ -32,6 +36,11 @@ def printable(text: str) -> str:
 def format_ms(latency_ms: float) -> str:
     decimals = 4 if latency_ms < 0.1 else 3 if latency_ms < 1 else 2 if latency_ms < 100 else 1
     return f"{latency_ms:.{decimals}f} ms"
+
+
+def format_bytes(count: float) -> str:
+    unit, size = ("GiB", 2**30) if count >= 2**30 else ("MiB", 2**20) if count >= 2**20 else ("KiB", 2**10)
+    return f"{count:.0f} B" if count < 2**10 else f"{count / size:.{2 if count < 10 * size else 1}f} {unit}"
 
 
 def format_duration(seconds: float) -> str:

@@ -6,15 +6,20 @@ Predictor.load("pi4.json").predict("model.tflite").latency_ms
 from .builder import Network, Value
 from .errors import LathostError, ModelError, PredictorFileError, UnmeasuredError
 from .graph import Graph
+from .hints import Hint
+from .memory import Activation, Memory
 from .prediction import Kernel, Prediction
 from .predictor import Predictor
 from .readers import read_model
 from .target import Target
 
 __all__ = [
+    "Activation",
     "Graph",
+    "Hint",
     "Kernel",
     "LathostError",
+    "Memory",
     "ModelError",
     "Network",
     "Prediction",

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import Any, NamedTuple, Optional, Sequence, Tuple, Union
+from functools import lru_cache, wraps
+from math import prod
+from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple, TypeVar, Union, cast
+
+import numpy as np
 
 from .errors import ModelError
-from .graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Shape, Tensor, constant, format_shape
+from .graph import (
+    ITEM_BYTES,
+    NO_ID,
+    Constant,
+    Graph,
+    Node,
+    Operation,
+    Port,
+    Quantization,
+    Shape,
+    Tensor,
+    constant,
+    format_shape,
+)
 from .operators import OPERATORS
 from .precision import convert
-from .resolve import MISFITS
+from .resolve import MAX_ELEMENTS, MISFITS
 
 Pair = Union[int, Tuple[int, int]]
+Layer = TypeVar("Layer", bound=Callable[..., Any])
 
 # Activations that a converter merges into the layer before; any other is an operator of its own.
 CARRIED_ACTIVATIONS = (None, "relu", "relu6")
@@ -55,8 +72,9 @@ def operation(type: str, inputs: Sequence[Optional[Tensor]], dtype: Optional[str
     row = OPERATORS[type]
     try:
         shapes = row.shapes(inputs, options)
-        if any(size < 1 or size != int(size) for shape in shapes for size in shape):
-            raise ValueError(f"its output would be {shapes[0]}")
+        for shape in shapes:
+            if shape and (min(shape) < 1 or prod(shape) > MAX_ELEMENTS or isinstance(sum(shape), float)):
+                raise ValueError(f"its output would be {shape}")
         data: Any = inputs[row.data]
     except MISFITS as error:
         operands = ", ".join(format_shape(tensor.shape) for tensor in inputs if tensor is not None)
@@ -65,17 +83,46 @@ def operation(type: str, inputs: Sequence[Optional[Tensor]], dtype: Optional[str
     return Operation(type, tuple(inputs), tuple(Tensor(s, dtype or data.dtype, None, scale) for s in shapes), options)
 
 
+def _layer(method: Layer) -> Layer:
+    """Arguments of the wrong kind fail somewhere inside; checking each beforehand would slow every search."""
+
+    @wraps(method)
+    def checked(*args: Any, **named: Any) -> Any:
+        try:
+            return method(*args, **named)
+        except MISFITS as error:
+            next_step = "Layers take Values of the same Network, and sizes are whole numbers or tuples of them."
+            raise ModelError(f"{method.__name__} cannot take these arguments: {error}\n  {next_step}") from error
+
+    return cast(Layer, checked)
+
+
+def _count(value: Any, what: str) -> int:
+    """A search's arithmetic often gives 48.0 or a numpy integer."""
+    if not 1 <= value <= MAX_ELEMENTS or value != int(value):
+        raise ModelError(f"{what} must be a whole number of at least 1, not {value}")
+    return int(value)
+
+
 def _pair(value: Pair) -> tuple[int, int]:
-    pair = value if isinstance(value, tuple) else (value, value)
-    if min(pair) < 1:
-        raise ModelError(f"a kernel, stride or dilation must be at least 1, not {value}")
-    return pair
+    down, across = value if isinstance(value, tuple) else (value, value)
+    return _count(down, "a kernel, stride or dilation"), _count(across, "a kernel, stride or dilation")
+
+
+def _padding(name: str) -> str:
+    if name.lower() not in ("same", "valid"):
+        raise ModelError(f"there is no padding named {name}\n  It is same or valid. For other margins, use pad.")
+    return name.lower()
 
 
 @_remember
-def _conv(x: Tensor, channels: int, kernel: Pair, groups: int, bias: bool, *how: Any) -> Operation:
+def _conv(x: Tensor, channels: int, kernel: Pair, groups: Optional[int], bias: bool, *how: Any) -> Operation:
     """No `groups` means a depthwise convolution."""
     (height, width), (stride, dilation, padding, activation) = _pair(kernel), how
+    if len(x.shape) != 4:
+        raise ModelError(f"a convolution takes (batch, height, width, channels), not {format_shape(x.shape)}")
+    channels, groups = _count(channels, "the number of channels"), None if groups is None else _count(groups, "groups")
+    padding = _padding(padding)
     if groups and (x.shape[-1] % groups or channels % groups):
         raise ModelError(f"{groups} groups do not divide {x.shape[-1]} input and {channels} output channels")
     depth = x.shape[-1] // groups if groups else 1
@@ -89,12 +136,15 @@ def _conv(x: Tensor, channels: int, kernel: Pair, groups: int, bias: bool, *how:
 
 @_remember
 def _dense(x: Tensor, units: int, bias: bool, activation: Optional[str]) -> Operation:
+    units = _count(units, "the number of units")
     inputs = (x, weights(units, x.shape[-1], fan_in=x.shape[-1]), weights(units) if bias else None)
     return operation("FULLY_CONNECTED", inputs, activation=activation, keep_num_dims=len(x.shape) > 2)
 
 
 @_remember
 def _plain(type: str, tensors: tuple[Tensor, ...], ints: Any = None, **options: Any) -> Operation:
+    if ints is not None and np.any(np.mod(ints, 1)):
+        raise ModelError(f"{type} takes whole numbers, not {ints}")
     return operation(type, tensors if ints is None else (*tensors, constant(ints)), **options)
 
 
@@ -109,13 +159,16 @@ class Network:
         self.ports: list[Port] = []
         self.last_id = -1
 
+    @_layer
     def input(self, *shape: int, dtype: str = "float32", quantization: Optional[Quantization] = None) -> Value:
-        if min(shape, default=1) < 1:
-            raise ModelError(f"an input's dimensions must be at least 1, not {shape}")
+        shape = tuple([_count(size, "an input's dimension") for size in shape])
+        if dtype not in ITEM_BYTES:
+            raise ModelError(f"there is no type named {dtype}\n  The types are: {', '.join(ITEM_BYTES)}.")
         self.last_id += 1
         self.ports.append(Port(f"input{len(self.ports)}", self.last_id, Tensor(shape, dtype, None, quantization)))
         return Value(self.last_id, self.ports[-1].tensor)
 
+    @_layer
     def graph(self, *outputs: Value, precision: str = "float32") -> Graph:
         return convert(Graph(tuple(self.nodes), tuple(self.ports), tuple(value.id for value in outputs)), precision)
 
@@ -124,8 +177,13 @@ class Network:
         self.last_id = output = self.last_id + 1
         self.nodes.append(_new(Node, (op, inputs, (output,), "")))
         value = _new(Value, (output, op.outputs[0]))
-        return value if activation in CARRIED_ACTIVATIONS else self.activate(value, activation)
+        if activation is None or activation in CARRIED_ACTIVATIONS:
+            return value
+        if activation.lower() in CARRIED_ACTIVATIONS:  # or it would become an operator of its own, unnoticed
+            raise ModelError(f"the activation {activation} is spelled {activation.lower()}")
+        return self.activate(value, activation)
 
+    @_layer
     def apply_all(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> list[Value]:
         """Any operator, on Values and constant Tensors, with all of its outputs."""
         op = operation(type, [each.tensor if isinstance(each, Value) else each for each in operands], **options)
@@ -137,6 +195,7 @@ class Network:
     def apply(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> Value:
         return self.apply_all(type, *operands, **options)[0]
 
+    @_layer
     def conv(
         self,
         x: Value,
@@ -154,6 +213,7 @@ class Network:
         op = _conv(x.tensor, channels, kernel, groups, bias, stride, dilation, padding, carried)
         return self.place(op, (x.id, NO_ID, NO_ID), activation)
 
+    @_layer
     def depthwise(
         self,
         x: Value,
@@ -166,24 +226,29 @@ class Network:
         padding: str = "same",
     ) -> Value:
         carried = activation if activation in CARRIED_ACTIVATIONS else None
-        op = _conv(x.tensor, x.tensor.shape[-1] * multiplier, kernel, 0, True, stride, dilation, padding, carried)
+        op = _conv(x.tensor, x.tensor.shape[-1] * multiplier, kernel, None, True, stride, dilation, padding, carried)
         return self.place(op, (x.id, NO_ID, NO_ID), activation)
 
+    @_layer
     def dense(self, x: Value, units: int, activation: Optional[str] = None, *, bias: bool = True) -> Value:
         """Acts on the last axis."""
         op = _dense(x.tensor, units, bias, activation if activation in CARRIED_ACTIVATIONS else None)
         return self.place(op, (x.id, NO_ID, NO_ID), activation)
 
+    @_layer
     def add(self, x: Value, y: Value, activation: Optional[str] = None) -> Value:
         op = _plain("ADD", (x.tensor, y.tensor), activation=activation if activation in CARRIED_ACTIVATIONS else None)
         return self.place(op, (x.id, y.id), activation)
 
+    @_layer
     def mul(self, x: Value, y: Value) -> Value:
         return self.place(_plain("MUL", (x.tensor, y.tensor)), (x.id, y.id))
 
+    @_layer
     def matmul(self, x: Value, y: Value, transpose_y: bool = False) -> Value:
         return self.place(_plain("BATCH_MATMUL", (x.tensor, y.tensor), adj_y=transpose_y), (x.id, y.id))
 
+    @_layer
     def activate(self, x: Value, activation: Optional[str]) -> Value:
         if activation is None:
             return x
@@ -196,38 +261,48 @@ class Network:
         type = "LOGISTIC" if activation == "sigmoid" else activation.upper()
         return self.place(_plain(type, (x.tensor,), **_ACTIVATION_OPTIONS.get(type, {})), (x.id,))
 
+    @_layer
     def max_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
         return self._pool("MAX_POOL_2D", x, window, stride, padding)
 
+    @_layer
     def average_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
         return self._pool("AVERAGE_POOL_2D", x, window, stride, padding)
 
     def _pool(self, type: str, x: Value, window: Pair, stride: Optional[Pair], padding: str) -> Value:
-        op = _plain(type, (x.tensor,), window=_pair(window), stride=_pair(stride or window), padding=padding)
+        stride = window if stride is None else stride
+        op = _plain(type, (x.tensor,), window=_pair(window), stride=_pair(stride), padding=_padding(padding))
         return self.place(op, (x.id,))
 
+    @_layer
     def mean(self, x: Value, axes: Sequence[int] = (1, 2), keep_dims: bool = False) -> Value:
         """By default, a global average pool."""
         return self.place(_plain("MEAN", (x.tensor,), tuple(axes), keep_dims=keep_dims), (x.id, NO_ID))
 
+    @_layer
     def pad(self, x: Value, *margins: tuple[int, int]) -> Value:
         """Zeros before and after, one pair for each axis."""
         return self.place(_plain("PAD", (x.tensor,), margins), (x.id, NO_ID))
 
+    @_layer
     def reshape(self, x: Value, *shape: int) -> Value:
         return self.place(_plain("RESHAPE", (x.tensor,), shape), (x.id, NO_ID))
 
+    @_layer
     def transpose(self, x: Value, *order: int) -> Value:
         return self.place(_plain("TRANSPOSE", (x.tensor,), order), (x.id, NO_ID))
 
+    @_layer
     def resize(self, x: Value, height: int, width: int, bilinear: bool = True) -> Value:
         type = "RESIZE_BILINEAR" if bilinear else "RESIZE_NEAREST_NEIGHBOR"
         return self.place(_plain(type, (x.tensor,), (height, width), half_pixel_centers=True), (x.id, NO_ID))
 
+    @_layer
     def concat(self, values: Sequence[Value], axis: int = -1) -> Value:
         op = _plain("CONCATENATION", tuple(value.tensor for value in values), axis=axis)
         return self.place(op, tuple(value.id for value in values))
 
+    @_layer
     def normalize(self, x: Value, axes: Sequence[int] = (-1,)) -> Value:
         """Layer norm, or instance norm with axes (1, 2), spelled out as converters emit it."""
         mean = self.mean(x, axes, keep_dims=True)

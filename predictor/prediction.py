@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Mapping, Optional, Tuple
 
 import numpy as np
 
-from .graph import Graph, Node
+from .errors import ModelError
+from .graph import Graph, Node, Shape
+from .memory import Memory, memory_of
 from .operators import family
 
 
@@ -21,6 +24,23 @@ class Kernel:
     @property
     def family(self) -> str:
         return family(self.node.op)
+
+    @property
+    def name(self) -> str:
+        """The model's own name for what it writes; empty for a builder's layer."""
+        return self.nodes[-1].name
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        """All that it does, an activation that an operator carries as its own option included."""
+        named = ((node.op.type, node.op.options.get("activation")) for node in self.nodes)
+        return tuple(name for type, carried in named for name in ((type, carried.upper()) if carried else (type,)))
+
+    @property
+    def shape(self) -> Shape:
+        """Of its first output."""
+        outputs = self.nodes[-1].op.outputs
+        return outputs[0].shape if outputs else ()
 
 
 @dataclass(frozen=True)
@@ -49,3 +69,9 @@ class Prediction:
             Kernel(nodes[index], tuple(group), None if ms != ms else ms)
             for (index, group), ms in zip(members.items(), self._kernel_ms.tolist())
         )
+
+    def memory(self, on_chip_bytes: Optional[int] = None) -> Memory:
+        """Weights, and activations by their lifetimes. With `on_chip_bytes`, also which of them fit in fast memory."""
+        if on_chip_bytes is not None and not (isinstance(on_chip_bytes, Real) and on_chip_bytes >= 0):
+            raise ModelError(f"{on_chip_bytes!r} is not a number of bytes\n  For 512 KiB, give 512 * 1024.")
+        return memory_of(self.graph, self.kernels, on_chip_bytes)

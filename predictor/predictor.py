@@ -16,17 +16,38 @@ from .costing import Kernels
 from .errors import ModelError, PredictorFileError, UnmeasuredError
 from .fusion import FusionRule, Splitter
 from .graph import Graph
+from .hints import Hint, hints_for
 from .latency import KernelModel
-from .precision import convert
+from .lowering import lower
+from .operators import OPERATORS
+from .operators import precision as precision_of
+from .precision import INTEGER_PRECISIONS, convert
 from .prediction import Prediction
 from .readers import ModelSource, Shapes, read_model, source_name
 from .storage import parse_predictor, predictor_text, read_predictor_file
 from .target import Target
 
 Model = Union[ModelSource, Graph]
+_SOURCES = (str, os.PathLike, bytes, bytearray, memoryview)
+_WEIGHTED = {name for name, row in OPERATORS.items() if row.weights}
 
 # Graphs costed in one go: enough to share the work on equal layers, few enough to keep memory flat.
 _CHUNK = 2048
+# Constants up to this size may be shapes, axes or margins, which a kernel's time depends on.
+_SMALL_BYTES = 1024
+
+
+def _let_go_of_file(graph: Graph) -> None:
+    """Every view of a mapped file holds a descriptor, of which a process may have as few as 256."""
+    ops = [node.op for node in graph.nodes]
+    for op in ops:
+        op.native = op.native and {}
+        for values in (tensor.constant for tensor in op.inputs if tensor is not None and tensor.constant):
+            if values.data is not None:
+                values.data = bytes(values.data) if memoryview(values.data).nbytes <= _SMALL_BYTES else None
+            values.sparsity = values.sparsity and True
+            if values.origin is not None:
+                ops.append(values.origin)
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,7 @@ class Predictor:
         model would take if it were converted. An operator that was never measured raises UnmeasuredError, unless
         `partial` asks for a lower bound without it.
         """
-        return self.predict_many([model], shapes=shapes, signature=signature, precision=precision, partial=partial)[0]
+        return self._checked([model], [self._graph(model, shapes, signature, precision)], partial)[0]
 
     def predict_many(
         self,
@@ -82,23 +103,52 @@ class Predictor:
         precision: Optional[str] = None,
         partial: bool = False,
     ) -> list[Prediction]:
-        """As `predict` for each model, but far quicker where they have layers in common."""
+        """As `predict` for each model, but far quicker where they have layers in common.
+
+        The graphs of files keep no weights, so that any number of files can be predicted with none left open.
+        """
+        if isinstance(models, (Graph, *_SOURCES)) or not isinstance(models, Iterable):
+            raise ModelError("predict_many takes several models, such as a list\n  For one, call predict.")
         predictions: list[Prediction] = []
         remaining = iter(models)
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            graphs = [self._graph(model, shapes, signature, precision) for model in chunk]
-            for model, prediction in zip(chunk, self._predict(graphs)):
-                if prediction.unmeasured and not partial:
-                    raise UnmeasuredError(self._unmeasured_message(model, prediction.unmeasured))
-                predictions.append(prediction)
+            graphs = []
+            for model in chunk:
+                graphs.append(self._graph(model, shapes, signature, precision))
+                if not isinstance(model, Graph):
+                    _let_go_of_file(graphs[-1])
+            predictions += self._checked(chunk, graphs, partial)
         return predictions
+
+    def hints(self, prediction: Prediction) -> list[Hint]:
+        """Widths in the predicted model that sit badly on this target's tiles, the largest saving first."""
+        return hints_for(prediction, self.kernels)
 
     def _graph(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> Graph:
         if not isinstance(model, Graph):
-            model = read_model(model, shapes, signature)
+            if not isinstance(model, _SOURCES):
+                next_step = "Give a path, a file's bytes, or what a Network's graph(output) returns."
+                raise ModelError(f"a {type(model).__name__} is not a model\n  {next_step}")
+            name, model = source_name(model), read_model(model, shapes, signature)
+            stored = {precision_of(node.op) for node in model.nodes if node.op.type in _WEIGHTED} if precision else ()
+            quantised = sorted({*INTEGER_PRECISIONS, "dynamic"}.intersection(stored))
+            if quantised and precision not in quantised:
+                cause = f"{name} is already quantised ({', '.join(quantised)}), so it cannot be made {precision}"
+                raise ModelError(f"{cause}\n  Give the float model.")
+            precision = None if quantised else precision
         elif shapes or signature:
             raise ModelError("a graph's shapes are fixed\n  Give shapes and a signature with a model file only.")
+        if precision and self.target.model_format == "onnx":
+            return lower(convert(model, precision), self.target, self.fusions)
+        model = lower(model, self.target, self.fusions)
         return convert(model, precision) if precision else model
+
+    def _checked(self, models: Sequence[Model], graphs: Sequence[Graph], partial: bool) -> list[Prediction]:
+        predictions = self._predict(graphs)
+        for model, prediction in zip(models, predictions):
+            if prediction.unmeasured and not partial:
+                raise UnmeasuredError(self._unmeasured_message(model, prediction.unmeasured))
+        return predictions
 
     def _predict(self, graphs: Sequence[Graph]) -> list[Prediction]:
         kernels = Kernels(graphs, self.splitter)

@@ -7,19 +7,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from host import layers
 from host.arrays import load_arrays
 from host.commands import arguments
-from host.devices import open_device
+from host.devices import Device, open_device
 from host.errors import UserError
 from host.measuring.bench import Measurement, file_job, measure
+from host.measuring.layers import measure_kernels
 from host.measuring.sustained import sustain
-from host.terminal import format_ms, print_json, print_table, say
-from predictor import LathostError
+from host.measuring.targets import options_of, require_target, target_of
+from host.terminal import format_bytes, format_ms, print_json, print_table, printable, say, say_error
+from predictor import Kernel, LathostError, Prediction, Predictor
+from protocol import RuntimeOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
-    parser.add_argument("--device", default="local", help="a name, host:port or local (the default)")
+    parser.add_argument("--device", help="a name, host:port or local (the default, or else the predictor's)")
+    parser.add_argument("--layers", action="store_true", help="also cut out and time each kernel")
+    parser.add_argument("--predictor", metavar="FILE", help="as --layers, fused by its rules and beside its times")
     parser.add_argument("--input", type=Path, metavar="FILE.npz", help="real inputs, by name")
     parser.add_argument(
         "--sustained", type=arguments.duration_s, metavar="60s", help="then run it this long with no pause"
@@ -32,8 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     arrays = load_arrays(args.input) if args.input else None
     rows: list[dict[str, Any]] = [{"model": str(path)} for path in args.models]
-    with open_device(args.device) as device:
-        options = device.resolve(arguments.runtime_options(args))
+    predictor = Predictor.load(args.predictor) if args.predictor else None
+    shapes = {**{name: array.shape for name, array in (arrays or {}).items()}, **dict(args.shape)}
+    tables = []
+    spec = args.device or (predictor.target.device if predictor else "local")
+    with open_device(spec, agent_args=arguments.allowances(args)) as device:
+        options = _options(args, device, predictor)
         model_format, sent = device.runtime(options.runtime).format, []
         for row, path in zip(rows, args.models):
             try:
@@ -45,16 +55,63 @@ def run(args: argparse.Namespace) -> int:
                 row["error"] = f"{row['model']} does not run on {device.spec}: {outcome}"
                 continue
             row.update(asdict(outcome))
+            if outcome.fallback_ops and "delegate" in options.settings:
+                say(f"warning: the delegate left {outcome.fallback_ops} of {row['model']}'s operators to the CPU")
             if args.sustained:
                 row["sustained"] = [asdict(point) for point in sustain(device, options, job, args.sustained)]
+        # With no predictor, nothing is known to be fused, and every operator is a kernel.
+        splitter = predictor or Predictor(target_of(device, options), {})
+        for row in rows if args.layers or predictor else ():
+            try:
+                if "error" not in row:
+                    found = splitter.predict(row["model"], shapes=shapes, signature=args.signature, partial=True)
+                    times = measure_kernels(device, options, [kernel.node.op for kernel in found.kernels])
+                    row["kernels"] = [_kernel(kernel, ms) for kernel, ms in zip(found.kernels, times)]
+                    row["remainder_ms"] = row["latency_ms"] - sum(filter(None, times))
+                    tables.append((row, found))
+            except LathostError as error:
+                row["error"] = str(error)
     if args.json:
         print_json(rows)
     else:
-        _print([row for row in rows if "error" not in row])
+        _print([row for row in rows if "latency_ms" in row])
+        for row, found in tables:
+            _print_kernels(row, found, predicted=predictor is not None)
     errors = [row["error"] for row in rows if "error" in row]
     for message in errors:
-        say(f"error: {message}")
+        say_error(message)
     return int(bool(errors))
+
+
+def _options(args: argparse.Namespace, device: Device, predictor: Predictor | None) -> RuntimeOptions:
+    if predictor is None:
+        return device.resolve(arguments.runtime_options(args))
+    own = options_of(predictor.target)
+    if arguments.runtime_options(args, own) != own:
+        raise UserError(f"{predictor.source} describes {predictor.target}", "Leave out the runtime's options.")
+    return require_target(device, predictor.target, predictor.source)
+
+
+def _kernel(kernel: Kernel, measured_ms: float | None) -> dict[str, Any]:
+    return {**layers.kernel_json(kernel), "latency_ms": measured_ms, "predicted_ms": kernel.latency_ms}
+
+
+def _print_kernels(row: dict[str, Any], prediction: Prediction, predicted: bool) -> None:
+    def times(predicted_ms: float | None, measured_ms: float | None) -> list[str]:
+        cells = ["-" if ms is None else format_ms(ms) for ms in (predicted_ms, measured_ms)]
+        return [*cells[not predicted :], "" if measured_ms is None else f"{measured_ms / row['latency_ms']:.1%}"]
+
+    lines = [
+        [*layers.kernel_cells(index, kernel), *times(kernel.latency_ms, timed["latency_ms"])]
+        for index, (kernel, timed) in enumerate(zip(prediction.kernels, row["kernels"]))
+    ]
+    total_ms = None if prediction.unmeasured else prediction.latency_ms
+    lines.append(["", "unexplained remainder", "", "", "", *times(None, row["remainder_ms"])])
+    lines.append(["", "whole model", "", "", "", *times(total_ms, row["latency_ms"])])
+    print(f"\n{printable(row['model'])}, each kernel alone:")
+    print_table((*layers.KERNEL_HEADER, *("predicted", "measured", "share")[not predicted :]), lines, (0, 5, 6, 7))
+    if not predicted:
+        say("Operators that the runtime fuses were timed apart. For its real kernels, add --predictor FILE.")
 
 
 def _print(rows: list[dict[str, Any]]) -> None:
@@ -71,7 +128,7 @@ def _print(rows: list[dict[str, Any]]) -> None:
 
 def _cells(row: dict[str, Any]) -> list[object]:
     times = [format_ms(row[f"{name}_ms"]) for name in ("latency", "median", "p90", "load", "first_run")]
-    memory = "" if row["peak_memory_bytes"] is None else f"{row['peak_memory_bytes'] / 1e6:.1f} MB"
+    memory = "" if row["peak_memory_bytes"] is None else format_bytes(row["peak_memory_bytes"])
     return [row["model"], *times[:3], row["runs"], *times[3:], memory]
 
 

@@ -3,41 +3,143 @@
 from __future__ import annotations
 
 import argparse
+import os
+from dataclasses import dataclass
 from typing import Any
 
+from host import layers
 from host.commands import arguments
-from host.terminal import format_ms, print_json, print_table, say
-from predictor import LathostError, Predictor
+from host.errors import UserError
+from host.terminal import format_ms, print_json, print_table, printable, say_error
+from predictor import LathostError, Prediction, Predictor
+from predictor.storage import is_predictor_file
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: str
+    predictor: Predictor
+    prediction: Prediction | None = None
+    error: str = ""
+
+    def refusal(self, max_ms: float | None) -> str | None:
+        """Why the gate does not let a predicted model through."""
+        if max_ms is None or self.prediction is None:
+            return None
+        subject, high_ms = f"{self.model} on {self.predictor.source}", self.prediction.high_ms
+        if self.prediction.unmeasured:
+            return f"{subject} has only a lower bound, so it cannot be held under {max_ms:g} ms"
+        return f"{subject} may take {format_ms(high_ms)}, over the limit of {max_ms:g} ms" if high_ms > max_ms else None
+
+
+def _limit_ms(text: str) -> float:
+    try:
+        limit = float(text.lower().removesuffix("ms"))
+    except ValueError:
+        limit = 0
+    if not 0 < limit < 1e12:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of milliseconds, such as 16.7")
+    return limit
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictor", metavar="PREDICTOR")
-    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("predictor", metavar="PREDICTOR", help="several give a table of models by devices")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="a .tflite, .onnx or nn-Meter IR file")
+    parser.add_argument("--layers", action="store_true", help="show each kernel's time, the memory, and hints")
     parser.add_argument("--partial", action="store_true", help="leave out unmeasured operators, for a lower bound")
-    arguments.add_model_options(parser)
+    parser.add_argument("--max-ms", type=_limit_ms, metavar="MS", help="exit 1 if an interval reaches above this")
+    arguments.add_prediction_options(parser)
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    predictor = Predictor.load(args.predictor)
-    rows: list[dict[str, Any]] = []
-    for model in args.models:
-        try:
-            found = predictor.predict(model, shapes=dict(args.shape), signature=args.signature, partial=args.partial)
-        except LathostError as error:
-            say(f"error: {error}")
-            rows.append({"model": model, "error": str(error)})
+    more = [path for path in args.models if is_predictor_file(path)]
+    models = [path for path in args.models if path not in more]
+    if more and os.path.isfile(args.predictor) and not models and not is_predictor_file(args.predictor):
+        raise UserError(f"{args.predictor} is not a predictor", f"It comes first: lathost predict {more[0]} MODEL")
+    predictors = [Predictor.load(path) for path in (args.predictor, *more)]
+    if not models:
+        raise UserError("every file given is a predictor", "Name a model after them.")
+    args.layers |= args.on_chip is not None
+    rows: list[Any] = []
+    failed = False
+    for model in models:
+        outcomes = [_predict(predictor, model, args) for predictor in predictors]
+        problems = [outcome.error or outcome.refusal(args.max_ms) for outcome in outcomes]
+        for problem in dict.fromkeys(filter(None, problems)):
+            say_error(problem)
+            failed = True
+        # Only what is printed is kept, since a prediction holds its model's file open.
+        if args.json:
+            rows += [_json(outcome, args, named=bool(more)) for outcome in outcomes]
             continue
-        kernels = [{"name": k.node.name, "family": k.family, "latency_ms": k.latency_ms} for k in found.kernels]
-        times = {"latency_ms": found.latency_ms, "low_ms": found.low_ms, "high_ms": found.high_ms}
-        rows.append({"model": model, **times, "kernels": kernels, "unmeasured": found.unmeasured})
+        for outcome in outcomes if args.layers else ():
+            if outcome.prediction:
+                print(printable(f"{model} on {outcome.predictor.target}"))
+                layers.print_layers(outcome.predictor, outcome.prediction, args.on_chip)
+                print()
+        if more:
+            rows.append([model, *(_cell(outcome, args.max_ms) for outcome in outcomes)])
+        elif outcomes[0].prediction:
+            rows.append(_cells(outcomes[0], outcomes[0].prediction, args.max_ms))
     if args.json:
         print_json(rows)
-    else:
-        table = [
-            (r["model"], ("at least " if r["unmeasured"] else "") + format_ms(r["latency_ms"]))
-            for r in rows
-            if "error" not in r
-        ]
-        print_table(("model", "latency"), table, right=(1,))
-    return int(any("error" in row for row in rows))
+    elif more:
+        print_table(("model", *(each.source for each in predictors)), rows)
+    elif rows:
+        hot = "when hot" if predictors[0].hot_slowdown else ""
+        print_table(("model", "latency", "90% interval", hot, ""), rows, right=(1, 2, 3))
+    return int(failed)
+
+
+def _predict(predictor: Predictor, model: str, args: argparse.Namespace) -> Outcome:
+    try:
+        found = predictor.predict(
+            model, shapes=dict(args.shape), signature=args.signature, precision=args.precision, partial=args.partial
+        )
+    except LathostError as error:
+        return Outcome(model, predictor, error=str(error))
+    return Outcome(model, predictor, found)
+
+
+def _json(outcome: Outcome, args: argparse.Namespace, named: bool) -> dict[str, Any]:
+    """Beyond the five fixed keys, one appears only where it has something to say."""
+    row: dict[str, Any] = {"model": outcome.model, **({"predictor": outcome.predictor.source} if named else {})}
+    found = outcome.prediction
+    if found is None:
+        return {**row, "error": outcome.error}
+    row.update(latency_ms=found.latency_ms, low_ms=found.low_ms, high_ms=found.high_ms)
+    if found.hot_ms is not None:
+        row["hot_ms"] = found.hot_ms
+    if found.unmeasured:
+        row.update(lower_bound=True, unmeasured=found.unmeasured)
+    if args.max_ms is not None:
+        row["within_limit"] = outcome.refusal(args.max_ms) is None
+    row["kernels"] = [layers.kernel_json(kernel) for kernel in found.kernels]
+    if args.layers:
+        row["memory"] = layers.memory_json(found.memory(args.on_chip), args.on_chip)
+        row["hints"] = [{**hint._asdict(), "text": str(hint)} for hint in outcome.predictor.hints(found)]
+    return row
+
+
+def _interval(found: Prediction) -> str:
+    return f"{format_ms(found.low_ms).removesuffix(' ms')} to {format_ms(found.high_ms)}"
+
+
+def _cells(outcome: Outcome, found: Prediction, max_ms: float | None) -> list[str]:
+    if found.unmeasured:
+        left_out = f"lower bound, without {layers.counted(found.unmeasured)}"
+        return [outcome.model, f"at least {format_ms(found.latency_ms)}", "-", "", left_out]
+    hot = "" if found.hot_ms is None else format_ms(found.hot_ms)
+    verdict = "" if max_ms is None else "over the limit" if outcome.refusal(max_ms) else "within the limit"
+    return [outcome.model, format_ms(found.latency_ms), _interval(found), hot, verdict]
+
+
+def _cell(outcome: Outcome, max_ms: float | None) -> str:
+    found = outcome.prediction
+    if found is None:
+        return "-"
+    if found.unmeasured:
+        return f"at least {format_ms(found.latency_ms)}"
+    hot = "" if found.hot_ms is None else f", hot {format_ms(found.hot_ms)}"
+    return f"{format_ms(found.latency_ms)} ({_interval(found)}{hot}){' over' if outcome.refusal(max_ms) else ''}"

@@ -33,6 +33,7 @@ class Axis:
     title: str
     log: bool = False
     zero: bool = False  # a linear axis starts at 0
+    tight: bool = False  # it ends at the greatest value
     ticks: Sequence[tuple[float, str]] = field(default=())  # default: round numbers. Thinned out to fit.
 
 
@@ -44,7 +45,7 @@ class _Scale:
         from_zero = axis.zero and not axis.log and low >= 0
         low = 0.0 if from_zero else low
         margin = 0.04 * (high - low) if high - low > 1e-6 * abs(high) + 1e-12 else 0.1 * abs(high) + 0.01
-        self.low, self.high = low if from_zero else low - margin, high + margin
+        self.low, self.high = low if from_zero else low - margin, high + (0 if axis.tight and high > low else margin)
 
     def _spot(self, value: float) -> float:
         return math.log10(value) if self.axis.log else value
@@ -85,10 +86,11 @@ def chart(title: str, series: Sequence[Series], x: Axis, y: Axis, caption: objec
     across = _Scale(x, [point.x for points in shown for point in points])
     up = _Scale(y, [point.y for points in shown for point in points])
     colours = [each.colour or f"c{index % COLOURS}" for index, each in enumerate(series)]
+    radius = 4 if sum(map(len, shown)) <= 60 else 2.5
     marks = []
     for each, points, colour in zip(series, shown, colours):
         placed = [p._replace(x=round(across.percent(p.x), 2), y=round(100 - up.percent(p.y), 2)) for p in points]
-        styles = (_dots(placed) if style == "dots" else _path(placed, style) for style in each.style.split("+"))
+        styles = (_dots(placed, radius) if style == "dots" else _path(placed, style) for style in each.style.split("+"))
         marks.append(tag("g", styles, map(_label, placed), class_=colour))
     return tag(
         "figure",
@@ -118,8 +120,7 @@ def _rules(across: _Scale, up: _Scale) -> Html:
     return tag("g", parts, class_="rules")
 
 
-def _dots(points: Sequence[Point]) -> list[Html]:
-    radius = 4 if len(points) <= 40 else 2.5
+def _dots(points: Sequence[Point], radius: float) -> list[Html]:
     return [tag("circle", p.tip and tag("title", p.tip), cx=f"{p.x}%", cy=f"{p.y}%", r=radius) for p in points]
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
+from host.errors import UserError
 from host.terminal import printable
 
 # Should escaping ever fail, the browser still runs nothing and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_SIGNATURE = '<meta name="generator" content="lathost">'
 
 
 class Html(str):
@@ -82,6 +84,16 @@ def folded(summary: str, *children: object) -> Html:
     return tag("details", tag("summary", summary), *children)
 
 
+def require_replaceable(path: Path) -> None:
+    """A mistyped -o must not destroy a predictor, a model or anyone else's page."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder", "Name a file with -o.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _SIGNATURE.encode() not in file.read(1024):
+                raise UserError(f"{path} exists and is not a page that lathost wrote", "Choose another file with -o.")
+
+
 def page(title: str, *body: object) -> str:
     """A whole document, headed by its title."""
     style = Path(__file__).with_name("style.css").read_text("utf-8")
@@ -89,7 +101,7 @@ def page(title: str, *body: object) -> str:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="generator" content="lathost"><link rel="icon" href="data:,">'
+        f'{_SIGNATURE}<link rel="icon" href="data:,">'
         f"{tag('title', title)}<style>\n{style}</style></head>\n"
         f"<body>{tag('main', tag('h1', title), *body)}</body></html>\n"
     )
