@@ -117,10 +117,10 @@ def test_a_bad_job_names_its_cause_and_costs_only_itself(device, change, cause, 
 
 
 def test_a_truncated_model_costs_only_itself(device):
+    if device.runtime("tflite").package == "tflite-runtime":
+        pytest.skip("it verifies no model, and may fill all free memory before it fails")
     cut, after = device.run(OPTIONS, [Job(0, (one_operator()[0][:200],)), *quick_jobs(1)])
-    assert cut.error and after.samples_ns
-    # tflite-runtime does not verify a model, so how it fails depends on the bytes that lie beyond the end.
-    assert "damaged" in cut.error or device.runtime("tflite").package == "tflite-runtime"
+    assert "damaged" in cut.error and after.samples_ns
 
 
 def test_a_hung_job_costs_only_itself(device):
