@@ -37,7 +37,7 @@ _CHUNK = 2048
 _SMALL_BYTES = 1024
 
 
-def _let_go_of_file(graph: Graph) -> None:
+def let_go_of_file(graph: Graph) -> None:
     """Every view of a mapped file holds a descriptor, of which a process may have as few as 256."""
     ops = [node.op for node in graph.nodes]
     for op in ops:
@@ -116,7 +116,7 @@ class Predictor:
             for model in chunk:
                 graphs.append(self._graph(model, shapes, signature, precision))
                 if not isinstance(model, Graph):
-                    _let_go_of_file(graphs[-1])
+                    let_go_of_file(graphs[-1])
             predictions += self._checked(chunk, graphs, partial)
         return predictions
 
@@ -189,7 +189,7 @@ class Predictor:
         count = f"{len(unmeasured)} operator{'s' * (len(unmeasured) > 1)}"
         file = name if isinstance(model, (str, os.PathLike)) else "MODEL"
         output = self.source if self.source.endswith(".json") else "PREDICTOR"
-        return (
-            f"{name} uses {count} that {self.source} has not measured: {listed}\n"
-            f"  Measure them (about 10 s): lathost sweep -o {output} --for {file}"
-        )
+        next_step = f"Measure them (about 10 s): lathost sweep -o {output} --for {file}"
+        if "models" in self.evidence:  # made from a table of times, for a device that cannot be swept
+            next_step = "Time a model that has them, add it to the table, and run: lathost fit --from CSV"
+        return f"{name} uses {count} that {self.source} has not measured: {listed}\n  {next_step}"

@@ -28,7 +28,7 @@ def core_list(text: str) -> tuple[int, ...]:
     return tuple(core for span in spans for core in range(min(span), max(span) + 1))
 
 
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", sizes.lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as input=1x224x224x3")
@@ -62,7 +62,7 @@ def add_workspace(parser: argparse.ArgumentParser) -> None:
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Sets `args.shape`, which `dict` turns into shapes by name, and `args.signature`."""
     parser.add_argument(
-        "--shape", type=_shape, action="append", default=[], metavar="NAME=1x224x224x3", help="set an input's shape"
+        "--shape", type=parse_shape, action="append", default=[], metavar="NAME=1x224x224x3", help="an input's shape"
     )
     parser.add_argument("--signature", metavar="NAME", help="the entry point (default: the model's first)")
 

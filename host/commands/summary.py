@@ -9,8 +9,8 @@ from typing import Any
 from host.errors import UserError
 from host.files import write_atomically
 from host.fitting.scores import Score
-from host.terminal import printable
-from predictor import Predictor, PredictorFileError
+from host.terminal import print_json, printable
+from predictor import Predictor, PredictorFileError, Target
 from predictor.storage import FORMAT
 
 DEFAULT_OUTPUT = Path("predictor.json")
@@ -31,6 +31,23 @@ def existing_predictor(path: Path) -> Predictor | None:
         return Predictor.load(path)
     except PredictorFileError:
         return None
+
+
+def predictor_to_replace(path: Path, target: Target) -> Predictor | None:
+    """What is at the path, which must be nothing or a predictor of the same target."""
+    require_replaceable(path)
+    existing = existing_predictor(path)
+    if existing and existing.target != target:
+        raise UserError(f"{path} describes another target, {existing.target}", "Choose another file with -o.")
+    return existing
+
+
+def save_and_print(predictor: Predictor, path: Path, as_json: bool) -> None:
+    summary = save(predictor, path)
+    if as_json:
+        print_json(summary)
+    else:
+        print_summary(predictor, summary)
 
 
 def save(predictor: Predictor, path: Path) -> dict[str, Any]:
