@@ -11,11 +11,24 @@ import numpy as np
 from host.errors import UserError
 
 
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """By name. A lone array has the name "", which stands for a model's only input or output."""
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """By name. The array of a .npy file has the name ""."""
     try:
-        loaded = np.load(path, allow_pickle=False)
-        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+            raise ValueError("a zip file of something else")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}", "Check the path.") from error
+    except MemoryError as error:
+        raise UserError(f"{path} holds more than fits in memory", "Save fewer samples.") from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"{path} is not a .npz or .npy file of numbers", "Save it with numpy.savez.") from error
+    return arrays
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """As `read_arrays`, but any lone array has the name "", which stands for a model's only input or output."""
+    arrays = read_arrays(path)
     return {"": next(iter(arrays.values()))} if len(arrays) == 1 else arrays
