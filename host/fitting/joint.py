@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from host.catalog import ENTRIES, Family, families, subject
+from host.catalog import Family, families, subject
 from host.catalog.draw import Draw
 from host.errors import UserError
-from host.fitting.chains import Chain, candidates, chain_probes, rules_of
+from host.fitting.chains import Chain, candidates, rules_of
 from host.fitting.context import interval
+from host.fitting.layouts import lowered_networks
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.roofline import Block
-from host.fitting.sums import Names, Sums, Timed
+from host.fitting.sums import Model, Names, Sums
 from host.measuring.trial import NETWORK, PACK, Trial
 from host.workspace import Series
+from predictor import Target
 from predictor.context import Context
 from predictor.costing import Kernels
-from predictor.fusion import FusionRule, Splitter
+from predictor.fusion import FUSED, FusionRule, Splitter
 from predictor.graph import Graph
 from predictor.latency import KernelModel, Region, Split, Tree
 from predictor.operators import family, quantities
-from predictor.precision import PRECISIONS
 
 _FEWEST_MODELS, _MOST_MODELS = 10, 600  # of each role. The fit's time grows with the square of their number.
 # Gauss-Newton steps: while fusion is in doubt, and once it is settled.
-_STEPS = (14, 12)
+_STEPS = (12, 12)
 # The smooth model is copied into regions and terms through this many kernels of each family, at least and at most.
 _FEWEST_COPIED, _MOST_COPIED = 24, 2500
 _SPLITS = 500
+_VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 class JointFit(NamedTuple):
@@ -56,28 +58,27 @@ def fit_jointly(series: Series) -> JointFit:
             f"only {len(networks)} networks have been timed on {series.target}, and a fit needs {_FEWEST_MODELS}",
             "Repeat the sweep, with a longer --budget: it adds to them.",
         )
-    chains = chain_probes(PRECISIONS, longest=4)
-    pairs = {chain.pattern: chain for chain in chains if len(chain.pattern) == 2}
-    doubting = Sums([_timed(trial, trial.graphs[0], _doubts(trial.graphs[0], pairs)) for trial in trials])
-    doubting.solve(_STEPS[0])
-    savings = {pattern: found for pattern, chain in pairs.items() if (found := _saving(doubting, _pair(chain)))}
-    rules = rules_of(chains, savings)
-    splitter = Splitter(rules)
-    views = {name: _saving(doubting, _view(name)) for name in doubting.kernels}
-    free = {name for name, saving in views.items() if saving and saving[0] > 0.5}
+    doubting = Doubting(series.target, _STEPS[0])
+    for _ in range(2):  # longer chains come into question only once their pairs are known
+        doubting.fit(trials)
+    rules, splitter = doubting.rules, Splitter(doubting.rules)
+    families_seen = doubting.sums.models.kernels
+    free = {name for name in families_seen if _view(name) and doubting.saving(_view(name))[0] > 0.5}
 
     def remaining(graph: Graph) -> Graph:
         absorbed = splitter.absorbed(graph)
         kept = [node for i, node in enumerate(graph.nodes) if i not in absorbed and family(node.op) not in free]
         return graph._replace(nodes=tuple(kept) or graph.nodes[:1])
 
-    start = dict(zip(doubting.parameters.index, doubting.values.tolist()))
-    sums = Sums([_timed(trial, remaining(trial.graphs[0]), {}) for trial in trials], start)
+    graphs = lowered_networks(trials, series.target, rules)
+    settled = [Model(remaining(graph), trial.role == PACK, {}) for trial, graph in zip(trials, graphs)]
+    sums = Sums(settled, _times_ms(trials), doubting.sums)
     sums.solve(_STEPS[1])
-    models = _as_regions(sums, [name for name in doubting.kernels if name not in free])
-    models |= {name: KernelModel((), Region((), (), 0.0), {}, len(doubting.kernels[name])) for name in sorted(free)}
+    models = _as_regions(sums, sorted({*families_seen, *sums.models.kernels} - free), series.target)
+    models |= {name: KernelModel((), Region((), (), 0.0), {}, len(families_seen[name])) for name in sorted(free)}
 
-    invoke_ms, launch_ms, _ = sums.whole()
+    invoke_ms, launch_ms, _ = np.exp(sums.values[sums.models.whole]).tolist()
+    networks = graphs[: len(networks)]
     measured, held_out = sums.measured[: len(networks)], sums.held_out_ms[: len(networks)]
     kernels = Kernels(networks, splitter)
     ms, spread = kernels.modelled(models)
@@ -89,56 +90,73 @@ def fit_jointly(series: Series) -> JointFit:
     return JointFit(models, rules, context, by_family, list(zip(measured.tolist(), held_out.tolist())))
 
 
-def _timed(trial: Trial, graph: Graph, doubtful: Mapping[int, Names]) -> Timed:
-    return Timed(graph, trial.rounds[0].latencies_ns[0] / 1e6, trial.role == PACK, doubtful)
+class Doubting:
+    """A fit in which every kernel that might vanish is there by a share. Each starts from the one before."""
+
+    sums: Sums
+
+    def __init__(self, target: Target, steps: int) -> None:
+        self._target, self._steps = target, steps
+        self.rules: tuple[FusionRule, ...] = ()
+
+    def fit(self, trials: Sequence[Trial]) -> None:
+        models, chains = self.models_of(trials)
+        self.sums = Sums(models, _times_ms(trials), getattr(self, "sums", None))
+        self.sums.solve(self._steps)
+        self.rules = rules_of(chains, lambda chain: self.saving(chain.effects))
+
+    def models_of(self, trials: Sequence[Trial]) -> tuple[list[Model], set[Chain]]:
+        fused = {rule.pattern for rule in self.rules if rule.verdict == FUSED and not rule.keeps}
+        models, seen = [], set[Chain]()
+        for trial, graph in zip(trials, lowered_networks(trials, self._target, ())):
+            chains = candidates(graph, fused)
+            effects = {chain: chain.effects for chain in set(chains.values())}
+            views = {index: names for index, node in enumerate(graph.nodes) if (names := _view(family(node.op)))}
+            models.append(Model(graph, trial.role == PACK, views | {i: effects[each] for i, each in chains.items()}))
+            seen.update(effects)
+        return models, seen
+
+    def saving(self, names: Names) -> tuple[float, float]:
+        """The share of such a kernel that vanishes, and its standard error."""
+        columns = [self.sums.parameters(*name) for name in names]
+        variance = float(self.sums.covariance(np.ones((1, len(columns))), columns)[0, 0])
+        return 0.5 + float(self.sums.all_values[columns].sum()), max(variance, 0) ** 0.5
 
 
-def _pair(chain: Chain) -> Names:
-    return ("fusion kind", chain.kind), ("fusion pair", *chain.operators), ("fusion", *chain.pattern)
+def _times_ms(trials: Sequence[Trial]) -> list[float]:
+    return [max(trial.rounds[0].latencies_ns[0], 1) / 1e6 for trial in trials]
 
 
 def _view(name: str) -> Names:
     """A change of shape may be no kernel at all, and then it is not even launched."""
-    entry = ENTRIES.get(name.rpartition("/")[0])
-    return (("fusion kind", "view"), ("fusion pair", entry.operator)) if entry and entry.without else ()
+    operator = name.rpartition("/")[0]
+    return (("fusion kind", "view"), ("fusion pair", operator)) if operator in _VIEWS else ()
 
 
-def _doubts(graph: Graph, pairs: Mapping[tuple[str, ...], Chain]) -> dict[int, Names]:
-    views = {index: names for index, node in enumerate(graph.nodes) if (names := _view(family(node.op)))}
-    return views | {index: _pair(chain) for index, chain in candidates(graph, pairs).items()}
-
-
-def _saving(sums: Sums, names: Names) -> tuple[float, float] | None:
-    """The share of such a kernel that vanishes, and its standard error, if any was timed."""
-    if not names or names[-1] not in sums.parameters.index:
-        return None
-    columns = [sums.parameters(*name) for name in names]
-    return 0.5 + float(sums.values[columns].sum()), float(sums.error_of(columns, np.ones((1, len(columns))))[0])
-
-
-def _as_regions(sums: Sums, names: Sequence[str]) -> dict[str, KernelModel]:
+def _as_regions(sums: Sums, names: Sequence[str], target: Target) -> dict[str, KernelModel]:
     """The usual fit, on the smooth model's times for the timed kernels and for some more from the catalog."""
-    draw, catalog = Draw(0), {each.name: each for each in families()}
+    draw, catalog = Draw(0), {each.name: each for each in families(target=target)}
     samples, errors = {}, {}
     for name in names:
-        timed = list({tuple(kernel.values()): kernel for kernel in sums.kernels.get(name, ())}.values())
+        timed = list({tuple(kernel.values()): kernel for kernel in sums.models.kernels.get(name, ())}.values())
         kernels = draw.sample(timed, min(len(timed), _MOST_COPIED))
         if name in catalog:
             graphs = zip(range(max(_FEWEST_COPIED - len(kernels), len(kernels) // 8)), sampled(catalog[name], draw))
             kernels += [quantities(subject(graph, name)) for _, graph in graphs]
         if kernels:
             block = Block(name, kernels, sums.parameters)
-            ms, slopes = block.evaluate(np.pad(sums.values, (0, len(sums.parameters.index))), slopes=True)
+            ms, slopes = block.evaluate(sums.all_values, slopes=True)
             assert slopes is not None
             samples[name] = [Sample(kernel, each, each) for kernel, each in zip(kernels, ms.tolist())]
-            errors[name] = float(np.median(sums.error_of(block.columns, (slopes / ms[:, None])[:_FEWEST_COPIED])))
+            variances = sums.covariance((slopes / ms[:, None])[:_FEWEST_COPIED], block.columns).diagonal()
+            errors[name] = float(np.median(np.abs(variances))) ** 0.5
     shares = {name: (catalog[name].share if name in catalog else 1e-4) ** 0.75 for name in samples}
     return {
         name: replace(
             model,
             tree=_widened(model.tree, errors[name]),
             error=round(float(np.hypot(model.error, errors[name])), 3),
-            samples=len(sums.kernels.get(name, ())),
+            samples=len(sums.models.kernels.get(name, ())),
         )
         for name, model in fit_families(samples, shares, _SPLITS).items()
     }

@@ -35,6 +35,13 @@ PRIORS = {
 }
 _TILES = (2, 4, 8, 16, 32, 64, 128)
 _STEPS = np.log([1.5, 5, 16, 64, 256, 2048, 16384, 131072, 1 << 20, 1 << 23])
+# These all run as matrix products, with these quantities as rows, columns and depth.
+_MATRICES = {
+    "CONV_2D": ("rows", "filters", "patch"),
+    "FULLY_CONNECTED": ("rows", "channels", "depth"),
+    "BATCH_MATMUL": ("rows", "channels", "depth"),
+    "TRANSPOSE_CONV": ("in_rows", "channels", "depth"),
+}
 # What sets a kernel apart beyond its amount of work.
 _SHAPES = ("rows", "channels", "depth", "window", "stride", "dilation", "groups", "multiplier", "inner", "alignment")
 
@@ -96,12 +103,15 @@ def _effects(operator: str, precision: str, factors: list[str], named: Mapping[s
     yield _Effect(("unit", "traffic"), _ACTIVATIONS + _WEIGHTS)
     yield _Effect(("precision", "weights"), _WEIGHTS)
     yield _Effect(("precision", kind, precision), _WORK)
+    if operator in _MATRICES:
+        yield _Effect(("precision", "matrix", precision.removeprefix("u")), _WORK)
     if precision in ("int8", "uint8"):
         yield _Effect(("precision", kind, "8 bits"), _WORK)
-        yield _Effect(("precision", operator, "8 bits"), _WORK)
-    yield _Effect(("operator", "work and traffic", operator), 1 - _FLOOR)
+        yield _Effect(("family", operator, "8 bits"), _WORK)
+    yield _Effect(("operator", "work and traffic", operator), 1 - _FLOOR, 0.5 if operator in _MATRICES else 1.0)
+    own = 0.5 if operator in _MATRICES else 1.5
     for part, acts_on in _PARTS.items():
-        yield _Effect(("operator", part, operator), acts_on, 1.5 if part == "work" else 0.5)
+        yield _Effect(("operator", part, operator), acts_on, own if part == "work" else 0.5)
         yield _Effect(("family", part, precision), acts_on)
         yield _Effect(("family", part, operator, precision), acts_on)
     for step, values in _steps(named["bytes"]):
@@ -110,16 +120,32 @@ def _effects(operator: str, precision: str, factors: list[str], named: Mapping[s
     if operator not in ENTRIES or ENTRIES[operator].share < 0.005:
         return
     width = "8 bits" if precision in ("int8", "uint8") else precision
-    for name in factors if kind == "products" else ():
-        amount = np.maximum(named[name], 1)
-        for tile in _TILES if name not in ("window", "groups", "matrices", "steps") else ():
-            waste = np.log(np.ceil(amount / tile) * tile / amount)
-            yield _Effect(("tile", operator, name, tile), _WORK, waste)
-            yield _Effect(("own tile", operator, width, name, tile), _WORK, waste)
+    if operator in _MATRICES:
+        for side, name in zip(("rows", "columns", "depth"), _MATRICES[operator]):
+            for tile, waste in _wastes(named[name]):
+                yield _Effect(("tile", "matrix", side, tile), _WORK, waste)
+                yield _Effect(("own tile", "matrix", width, side, tile), _WORK, waste)
+            for step, values in _steps(named[name]):
+                yield _Effect(("shape", "matrix", side, step), _WORK, values)
+        for step, values in _steps(named["out"]):
+            yield _Effect(("size", "matrix", step), _WORK, values)
+    for name in (name for name in factors if kind == "products" and name in ("rows", "channels", "filters", "depth")):
+        for tile, waste in _wastes(named[name]):
+            yield _Effect(("own tile" if operator in _MATRICES else "tile", operator, name, tile), _WORK, waste)
+    if "pointwise" in named:  # the two kinds of convolution that have algorithms of their own
+        winograd = (named["window"] == 9) & (named["stride"] == 1) & (named["dilation"] == 1) & (named["depth"] > 4)
+        for name, holds in (("pointwise", named["pointwise"]), ("winograd", winograd * 1.0)):
+            yield _Effect(("family", name, width), _WORK, holds)
     for name in (name for name in (*_SHAPES, "out") if name in named):
         for step, values in _steps(named[name]):
             yield _Effect(("shape", operator, name, step), _WORK if kind == "products" else 1 - _FLOOR, values)
             yield _Effect(("own shape", operator, width, name, step), 1 - _FLOOR, values)
+
+
+def _wastes(amount: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """How much more work there is, as a logarithm, if the amount is rounded up to each tile."""
+    amount = np.maximum(amount, 1)
+    return ((tile, np.log(np.ceil(amount / tile) * tile / amount)) for tile in _TILES)
 
 
 def _steps(amount: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

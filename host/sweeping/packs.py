@@ -9,14 +9,15 @@ from __future__ import annotations
 import itertools
 import random
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from host.catalog import PRECISION_SHARES, Family, families
 from host.catalog.draw import Draw
+from host.catalog.onnx_families import network_shares
 from host.devices import Device
 from host.fitting.chains import chain_probes
-from host.fitting.joint import sampled
+from host.fitting.joint import Doubting, sampled
 from host.measuring.jobs import SLOW_LOAD_S, graph_job, idle_graph, reference_graph, time_reference
 from host.measuring.trial import KERNEL, NETWORK, PACK, Pace, Round, Trial, undisturbed
 from host.networks.stacks import random_stack
@@ -37,12 +38,14 @@ _FEWEST_SINGLE_JOBS = 3000
 # A second round would cost a second compile, so the one burst is long, and starts once a GPU's clocks have risen.
 _BURST_SHARE = 0.06  # of a compile's time
 _MOST_RUNS = 2000
-# What each compile of a cycle is spent on. Whole networks weigh most, since they are what gets predicted.
-_CYCLE = (NETWORK, "rare", NETWORK, "chains", NETWORK, NETWORK, "common", NETWORK)
+_CHECKS = 5  # compiles that the budget owes to the reference kernel, which is timed before the sweep's clock starts
+_RARE_EVERY = 6  # compiles
+_PLANNED, _FEWEST_TO_STEER, _MOST_TO_STEER, _STEERING_STEPS = 16, 24, 400, 9
+_PACK_WORTH = 0.4  # of predicting a pack well, beside a network: real models hold what generated networks lack
 _COMMON_SHARE = 0.001  # of real models' time, from which a family gets packs to itself
-_RARE_FAMILIES, _RARE_COPIES, _COMMON_COPIES, _CHAINS_PER_PACK = 14, 2, 12, 24
+_RARE_FAMILIES, _RARE_COPIES, _COMMON_COPIES, _CHAINS_PER_PACK = 14, 2, 8, 24
 _MOST_BYTES = 160 << 20
-_MOST_WORK = {NETWORK: 6e9, PACK: 1e8}  # of a network, and of one kernel in a pack
+_MOST_WORK = {NETWORK: 6e9, PACK: 4e8}  # of a network, and of one kernel in a pack
 _GIVE_UP_AFTER = 3  # failures of a precision's networks, with no success
 
 
@@ -88,26 +91,37 @@ class Packs:
         # Timing the reference kernel between models would double the compiles, so its first time stands throughout.
         self._reference_ns, self.pace = reference_ns, Pace.of([reference_ns])
         self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
-        shares = {**PRECISION_SHARES, "float16": 0.04}
-        self._precisions = {name: shares[name] ** 0.75 for name in precisions}
-        self._networks, self._failed = Counter(series.counts(NETWORK)), Counter[str]()
+        target = series.target
+        shares = network_shares(target, precisions) if self._format == "onnx" else {**PRECISION_SHARES, "float16": 0.08}
+        self._precisions = {name: share for name, share in shares.items() if name in precisions or self._format == "onnx"}
+        self._timed = [trial for role in (NETWORK, PACK) for trial in series.trials(role)]
+        self._failed: Counter[str] = Counter()
         self._retries: deque[Parts] = deque()
         self._parts: dict[int, Parts] = {}  # of the packs under way, by their trials' identities
         # A model cannot hold the same variable twice, and few compilers take one at all.
-        every = sorted((f for f in families(precisions) if "VARIABLE" not in f.name), key=lambda f: -f.share)
-        seen = {family(node.op) for trial in series.trials(PACK) for node in trial.graphs[0].nodes}
-        self._supplies: dict[str, Iterator[Parts]] = {
-            NETWORK: iter(()),
-            "rare": self._rare(sorted(every, key=lambda each: each.name in seen)),
-            "common": self._common({f: f.share**0.5 for f in every if f.share >= _COMMON_SHARE or f is every[0]}),
-            "chains": self._chains(precisions),
-        }
-        self._turns = itertools.chain(["idle"], itertools.cycle(_CYCLE))
+        every = sorted((f for f in families(precisions, target) if "VARIABLE" not in f.name), key=lambda f: -f.share)
+        seen = {family(node.op) for trial in self._timed for node in trial.graphs[0].nodes}
+        # An operator's precisions go together, so that a slow pack has few operators to blame.
+        unseen = (each for each in every if each.name not in seen)
+        self._rare = deque(sorted(unseen, key=lambda each: (-each.entry.share, each.entry.operator)))
+        self._common = {f: f.share**0.5 for f in every if f.share >= _COMMON_SHARE or f is every[0]}
+        self._operators: dict[str, list[Family]] = {}
+        for each in (each for each in every if each.share >= _COMMON_SHARE / 4):
+            self._operators.setdefault(each.entry.operator, []).append(each)
+        kinds: dict[str, list[Graph]] = {}
+        for chain, graph in chain_probes(precisions):
+            kinds.setdefault(chain.kind, []).append(graph)
+        self._chains = {kind: graphs * -(-_CHAINS_PER_PACK // len(graphs)) for kind, graphs in kinds.items()}
+        self._doubting, self._turns = Doubting(target, _STEERING_STEPS), itertools.count()
+        self._planned: deque[tuple[Trial, Parts]] = deque([(Trial(PACK, "idle", (idle_graph(),)), ())])
+        if not self._timed:
+            for kind in (kind for kind in self._chains if kind.endswith("linear")):
+                self._planned += [(self._network(), ()), _pack([self._chains[kind]])]
 
     def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
         cost_s = self._compile_s * (1 + 1.25 * _BURST_SHARE)
-        while left_s >= cost_s and self._precisions:
-            trial = self._next_trial()
+        while left_s >= cost_s + _CHECKS * self._compile_s and self._precisions:
+            trial, self._parts[id(trial)] = self._next_trial()
             try:
                 job = graph_job(trial.graphs[0], self._format, 1e3 * _BURST_SHARE * self._compile_s, _MOST_RUNS)
             except Unwritable:
@@ -126,60 +140,74 @@ class Packs:
             return [Outcome(trial, None, error=result.error)], self._reference_ns
         self._parts.pop(id(trial), None)
         timed = Round((undisturbed(result.samples_ns),), self._reference_ns, result.disturbed, result.total_ns)
+        trial.rounds.append(timed)
+        self._timed.append(trial)
         return [Outcome(trial, timed, [result.samples_ns])], self._reference_ns
 
     def _refused(self, trial: Trial) -> None:
         """One operator that the compiler lacks must not cost the others their place."""
-        parts, name = self._parts.pop(id(trial), ()), trial.source
+        parts, name = self._parts.pop(id(trial)), trial.source
         if len(parts) > 1:
             self._retries += [parts[: len(parts) // 2], parts[len(parts) // 2 :]]
         elif trial.role == NETWORK:
             self._failed[name] += 1
-            if self._failed[name] >= _GIVE_UP_AFTER and self._networks[name] - self._failed[name] < 2:
+            if self._failed[name] >= _GIVE_UP_AFTER and not any(each.source == name for each in self._timed):
                 self._precisions.pop(name, None)
+                self._planned = deque(plan for plan in self._planned if plan[0].source != name)
 
-    def _next_trial(self) -> Trial:
+    def _next_trial(self) -> tuple[Trial, Parts]:
+        """Every family is timed once, the most used first, between the models that tell most."""
         turn = next(self._turns)
-        if turn == "idle":
-            return Trial(PACK, turn, (idle_graph(),))
-        # Retries take the rare packs' turns only, so a compiler that refuses much still gets all the rest.
-        parts = self._retries.popleft() if turn == "rare" and self._retries else next(self._supplies[turn], None)
-        if parts:
-            trial = Trial(PACK, PACK, (side_by_side([graph for part in parts for graph in part]),))
-            self._parts[id(trial)] = parts
-            return trial
-        name = min(self._precisions, key=lambda name: (self._networks[name] + 0.5) / self._precisions[name])
-        self._networks[name] += 1
-        return Trial(NETWORK, name, (self._modest((random_stack(self._draw, name) for _ in range(200)), NETWORK),))
+        if turn % _RARE_EVERY == 1 and (self._rare or self._retries):
+            # Retries share these turns, so a compiler that refuses much still gets all the rest.
+            if self._retries and (turn % (2 * _RARE_EVERY) == 1 or not self._rare):
+                return _pack(self._retries.popleft())
+            taken = [self._rare.popleft() for _ in range(min(_RARE_FAMILIES, len(self._rare)))]
+            return _pack([self._kernels(each, _RARE_COPIES) for each in taken])
+        if not self._planned:
+            self._planned += self._plan()
+        return self._planned.popleft()
 
-    def _modest(self, graphs: Iterator[Graph], role: str) -> Graph:
+    def _plan(self) -> list[tuple[Trial, Parts]]:
+        """The next few models: at first any, and then those of many that a rough fit says would tell most."""
+        count = max(_PLANNED, len(self._timed) // 6)
+        if sum(trial.role == NETWORK for trial in self._timed) < _FEWEST_TO_STEER:
+            return [(self._network(), ()) for _ in range(count)]
+        offered: list[tuple[Trial, Parts]] = [(self._network(), ()) for _ in range(8 * count)]
+        offered += [_pack([self._kernels(self._draw.pick(self._common), _COMMON_COPIES)]) for _ in range(2 * count)]
+        offered += [_pack([self._kernels(each, _RARE_COPIES) for each in alike]) for alike in self._operators.values()]
+        offered += [_pack([graphs]) for graphs in self._chains.values()]
+        self._doubting.fit(self._timed[-_MOST_TO_STEER:])
+        models, _ = self._doubting.models_of([trial for trial, _ in offered])
+        worth = [_PACK_WORTH if model.is_pack else 1.0 for model in models]
+        return [offered[index] for index in self._doubting.sums.most_telling(models, worth, count)]
+
+    def _network(self) -> Trial:
+        precision = self._draw.pick(self._precisions)
+        stacks = (random_stack(self._draw, precision) for _ in range(200))
+        return Trial(NETWORK, precision, (self._modest(stacks, NETWORK, self._effort()),))
+
+    def _effort(self) -> int:
+        """Accelerators are bought for large models, so many of ours are the largest of several."""
+        return self._draw.pick({1: 3, 3: 1, 8: 1})
+
+    def _kernels(self, of: Family, count: int) -> list[Graph]:
+        effort = self._effort()
+        return [self._modest(sampled(of, self._draw), PACK, effort) for _ in range(count)]
+
+    def _modest(self, graphs: Iterator[Graph], role: str, effort: int) -> Graph:
+        """The one with the most work among the first `effort` that the device can afford."""
+        most_bytes, found = self._most_bytes / (1 if role == NETWORK else 20), []
         for graph in graphs:
             ops = [node.op for node in graph.nodes]
             size = sum(t.nbytes for op in ops for t in op.inputs if t and t.constant)
             size += 3 * max(tensor.nbytes for _, tensor in graph.tensors())
-            if sum(map(work_of, ops)) <= _MOST_WORK[role] and size <= self._most_bytes / (1 if role == NETWORK else 30):
+            if size <= most_bytes and (work := sum(map(work_of, ops))) <= _MOST_WORK[role]:
+                found.append((work, graph))
+            if len(found) == effort:
                 break
-        return graph
+        return max(found, key=lambda each: each[0])[1] if found else graph
 
-    def _kernels(self, of: Family, count: int) -> list[Graph]:
-        return [self._modest(sampled(of, self._draw), PACK) for _ in range(count)]
 
-    def _rare(self, every: Sequence[Family]) -> Iterator[list[list[Graph]]]:
-        """Every family once, the most used first."""
-        for start in range(0, len(every), _RARE_FAMILIES):
-            yield [self._kernels(each, _RARE_COPIES) for each in every[start : start + _RARE_FAMILIES]]
-
-    def _common(self, weights: Mapping[Family, float]) -> Iterator[list[list[Graph]]]:
-        taken: Counter[Family] = Counter()
-        while True:
-            chosen = min(weights, key=lambda each: (taken[each] * 3 + 1) / weights[each])
-            taken[chosen] += 1
-            yield [self._kernels(chosen, _COMMON_COPIES)]
-
-    def _chains(self, precisions: Collection[str]) -> Iterator[list[list[Graph]]]:
-        """A pack for each kind of fusion, such as a clamp after a convolution, with every chain of that kind."""
-        kinds: dict[str, list[Graph]] = {}
-        for chain in chain_probes(precisions):
-            kinds.setdefault(chain.kind, []).append(chain.graph)
-        for graphs in kinds.values():
-            yield [[graph] * -(-_CHAINS_PER_PACK // len(graphs)) for graph in graphs]
+def _pack(parts: Parts) -> tuple[Trial, Parts]:
+    return Trial(PACK, PACK, (side_by_side([graph for part in parts for graph in part]),)), parts
