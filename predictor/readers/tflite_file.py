@@ -7,6 +7,7 @@ from typing import Any, Optional
 
 import tflite
 from flatbuffers import flexbuffers
+from flatbuffers.number_types import Int32Flags
 
 from ..errors import ModelError
 from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Tensor
@@ -14,6 +15,7 @@ from ..resolve import MAX_STEPS, MISFITS, resolve
 from .request import Request
 from .tflite_options import DTYPES, NAMED, OPERATOR_NAMES, PAIRED, SUBGRAPHS, TABLE_NAMES, fields
 
+_BUILTIN_CODE_SLOT = 10  # of the fourth field of an operator code
 MAX_RANK = 16  # the runtime's own kernels stop at 8
 
 
@@ -93,7 +95,8 @@ class _File:
     def _code(self, index: int) -> tuple[str, dict[str, Any]]:
         if index not in self.codes:
             code = self.model.OperatorCodes(_within(index, self.model.OperatorCodesLength()))
-            number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+            # Not `BuiltinCode()`: below 127 it gives the deprecated field, which ai-edge-quantizer leaves at 0.
+            number = max(code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
             builtin = OPERATOR_NAMES.get(number, f"BUILTIN_{number}")
             name = _text(code.CustomCode()) if builtin == "CUSTOM" else builtin
             self.codes[index] = name, {"code": number, "version": code.Version()}
