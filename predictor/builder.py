@@ -37,6 +37,9 @@ _ACTIVATION_OPTIONS: dict[str, dict[str, Any]] = {"LEAKY_RELU": {"alpha": 0.1}, 
 # A search meets the same layers again and again, so each is made once. This holds about 20 MB at most.
 _remember = lru_cache(maxsize=1 << 14)
 _new = tuple.__new__  # a named tuple's own constructor is a third of a layer's whole time
+# Candidates share these tuples of IDs, which spares the garbage collector two objects in three.
+_alone = _remember(lambda value: (value,))
+_with_weights = _remember(lambda value: (value, NO_ID, NO_ID))
 
 
 class Value(NamedTuple):
@@ -143,7 +146,7 @@ def _dense(x: Tensor, units: int, bias: bool, activation: Optional[str]) -> Oper
 
 @_remember
 def _plain(type: str, tensors: tuple[Tensor, ...], ints: Any = None, **options: Any) -> Operation:
-    if ints is not None and np.any(np.mod(ints, 1)):
+    if ints is not None and np.any(np.floor(ints) != ints):
         raise ModelError(f"{type} takes whole numbers, not {ints}")
     return operation(type, tensors if ints is None else (*tensors, constant(ints)), **options)
 
@@ -175,7 +178,7 @@ class Network:
     def place(self, op: Operation, inputs: tuple[int, ...], activation: Optional[str] = None) -> Value:
         """Appends an operation with one output, and `activation` after it unless the operation carries it."""
         self.last_id = output = self.last_id + 1
-        self.nodes.append(_new(Node, (op, inputs, (output,), "")))
+        self.nodes.append(_new(Node, (op, inputs, _alone(output), "")))
         value = _new(Value, (output, op.outputs[0]))
         if activation is None or activation in CARRIED_ACTIVATIONS:
             return value
@@ -192,6 +195,7 @@ class Network:
         self.nodes.append(Node(op, tuple(each.id if isinstance(each, Value) else NO_ID for each in operands), outputs))
         return [Value(*output) for output in zip(outputs, op.outputs)]
 
+    @_layer
     def apply(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> Value:
         return self.apply_all(type, *operands, **options)[0]
 
@@ -211,7 +215,7 @@ class Network:
     ) -> Value:
         carried = activation if activation in CARRIED_ACTIVATIONS else None
         op = _conv(x.tensor, channels, kernel, groups, bias, stride, dilation, padding, carried)
-        return self.place(op, (x.id, NO_ID, NO_ID), activation)
+        return self.place(op, _with_weights(x.id), activation)
 
     @_layer
     def depthwise(
@@ -227,7 +231,7 @@ class Network:
     ) -> Value:
         carried = activation if activation in CARRIED_ACTIVATIONS else None
         op = _conv(x.tensor, x.tensor.shape[-1] * multiplier, kernel, None, True, stride, dilation, padding, carried)
-        return self.place(op, (x.id, NO_ID, NO_ID), activation)
+        return self.place(op, _with_weights(x.id), activation)
 
     @_layer
     def dense(self, x: Value, units: int, activation: Optional[str] = None, *, bias: bool = True) -> Value:

@@ -31,10 +31,14 @@ class Kernels:
         self.bounds = [0, *ends]  # of each graph's kernels
         self.graph = np.repeat(np.arange(len(graphs)), np.diff(self.bounds))
         self._row = np.fromiter(map(row_of.__getitem__, ops), int, len(ops))
-        self._quantities: list[Quantities] = [quantities(op) for op in row_of]
+        for op in row_of:
+            op.quantities = op.quantities or quantities(op)
+        self._quantities: list[Quantities] = [op.quantities for op in row_of]
         self._rows_by_family: dict[str, list[int]] = {}
+        # Splitting has labelled them, and a label tells the family.
+        family_of = {name: family(op) for name, op in {op.label: op for op in row_of}.items()}
         for op, row in row_of.items():
-            self._rows_by_family.setdefault(family(op), []).append(row)
+            self._rows_by_family.setdefault(family_of[op.label], []).append(row)
         self.weight_bytes = np.array([each["weight_bytes"] for each in self._quantities], float)[self._row]
         self.activation_bytes = np.array([each["activation_bytes"] for each in self._quantities], float)[self._row]
         largest = np.zeros(len(graphs))

@@ -9,6 +9,7 @@ from .graph import NO_ID, Graph
 from .operators import ONCE_ONLY, label
 
 FUSED, NOT_FUSED, UNDECIDED = VERDICTS = ("fused", "not fused", "undecided")
+FORMS = ("chain", "shared", "option", "gated")  # the loader refuses any other
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class FusionRule:
 
     pattern: Tuple[str, ...]  # labels, such as CONV_2D/float32
     keeps: int  # the member whose time remains when the chain is fused
-    # `chain`; `shared`: the first member has a second reader; `option`: the second is the first's own option.
+    # `chain`; `shared`: the first member has a second reader; `option`: the second is the first's own option;
+    # `gated`: the last member also reads the first one's input, as in x * sigmoid(x).
     form: str = "chain"
     verdict: str = UNDECIDED
     alone_ms: Tuple[float, ...] = ()
@@ -30,7 +32,7 @@ class FusionRule:
 class _Step:
     next: dict[str, _Step] = field(default_factory=dict)
     keeps: Optional[int] = None  # set where a fused pattern ends
-    shared: bool = False
+    forms: set[str] = field(default_factory=set)
 
 
 class Splitter:
@@ -42,7 +44,7 @@ class Splitter:
                 for name in rule.pattern:
                     step = step.next.setdefault(name, _Step())
                 step.keeps = rule.keeps
-                step.shared |= rule.form == "shared"
+                step.forms.add(rule.form)
         self._once_only = {f"{name}/{dtype}" for name in ONCE_ONLY for dtype in ("none", "resource")}
 
     def absorbed(self, graph: Graph) -> dict[int, Optional[int]]:
@@ -77,12 +79,16 @@ class Splitter:
             following = readers.get(graph.nodes[chain[-1]].outputs[0], [])
             for reader in following:
                 after = step.next.get(labels[reader]) if reader != NO_ID and reader not in taken else None
-                if after is not None and (after.shared or len(following) == 1):
+                if after is not None and ("shared" in after.forms or len(following) == 1):
                     break
             else:
                 break
             assert after is not None
             chain, step = [*chain, reader], after
-            if step.keeps is not None:
+            if step.keeps is not None and (step.forms != {"gated"} or _is_gated(graph, chain)):
                 best = chain, step.keeps
         return best
+
+
+def _is_gated(graph: Graph, chain: list[int]) -> bool:
+    return not ({*graph.nodes[chain[0]].inputs} - {NO_ID}).isdisjoint(graph.nodes[chain[-1]].inputs)

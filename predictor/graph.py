@@ -95,7 +95,7 @@ class Operation:
     Equal layers may share one Operation, within a graph and between graphs, and are then costed once.
     """
 
-    __slots__ = ("inputs", "label", "native", "options", "outputs", "type")
+    __slots__ = ("inputs", "label", "native", "options", "outputs", "quantities", "type")
 
     def __init__(
         self,
@@ -111,6 +111,7 @@ class Operation:
         self.options = options
         self.native = native  # what only the source format's writer needs in order to write it again
         self.label: Optional[str] = None  # filled in on first use, by operators.label
+        self.quantities: Any = None  # filled in when it is first costed
 
     def replace(self, **changes: Any) -> Operation:
         fields = {name: getattr(self, name) for name in ("type", "inputs", "outputs", "options", "native")}

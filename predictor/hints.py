@@ -17,7 +17,7 @@ _WIDTHS = ("filters", "channels")  # the quantities whose tiles are counts of ch
 _LARGEST_CUT = 0.25  # of a layer's channels; more makes another network, not a tidier one
 _SMALLEST_SAVING = 0.01  # of the model's time
 # Any narrower layer is faster. A step is where the time for each channel falls too: by this, or by the fit's error.
-_SMALLEST_STEP = 0.03
+_SMALLEST_STEP = 0.02
 _SAME_COST = 0.02
 
 

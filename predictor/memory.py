@@ -49,20 +49,26 @@ def memory_of(graph: Graph, kernels: Sequence[Kernel], on_chip_bytes: Optional[i
 
 def _weight_bytes(graph: Graph) -> int:
     """As stored. Weights that several operators or several turns of a loop read are counted once."""
-    sizes: dict[Hashable, int] = {}
-    for position, node in enumerate(graph.nodes):
+    total = 0
+    seen: set[Hashable] = set()
+    for node in graph.nodes:
         for operand, tensor in enumerate(node.op.inputs):
             if tensor is None or tensor.constant is None:
                 continue
             while tensor.constant.origin is not None:
                 tensor = tensor.constant.origin.inputs[0]
-            data = tensor.constant.data
-            if data is None:  # equal layers share their made-up weights, which trained ones would not
-                sizes[node.name or position, operand, tensor.shape] = tensor.nbytes
-            else:
-                packed = tensor.constant.sparsity is not None or tensor.dtype == "int4"
-                sizes[id(tensor.constant)] = memoryview(data).nbytes if packed else tensor.nbytes
-    return sum(sizes.values())
+            values = tensor.constant
+            # A builder's equal layers, which have no names, share made-up weights where trained ones would not.
+            keys: set[Hashable] = {values} if node.name or values.data is not None else set()
+            if node.name and values.data is None:  # converting a loop makes up new weights for each turn
+                keys.add((node.name, operand, tensor.shape))
+            if seen.isdisjoint(keys):
+                if values.sparsity is not None:
+                    total += memoryview(values.data).nbytes
+                else:
+                    total += (tensor.size + 1) // 2 if tensor.dtype == "int4" else tensor.nbytes
+            seen |= keys
+    return total
 
 
 def _activations(graph: Graph, kernels: Sequence[Kernel]) -> list[Activation]:

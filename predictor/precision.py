@@ -34,6 +34,10 @@ FLOAT_ONLY = {
     *("DIV", "POW", "SQRT", "SQUARE", "NEG", "SIN", "COS", "SIGN", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD"),
     *("ADD_N", "CUMSUM", "CAST", "ONE_HOT", "LOCAL_RESPONSE_NORMALIZATION", "TFLite_Detection_PostProcess"),
 }
+_NO_KERNEL = {
+    "uint8": ("RSQRT", "SQUARED_DIFFERENCE", "BATCH_MATMUL"),
+    "int16": ("SQUARED_DIFFERENCE", "HARD_SWISH", "GELU"),
+}
 # The converter leaves smaller weights in float when it quantises weights alone.
 _SMALLEST_DYNAMIC_WEIGHTS = 1024
 
@@ -46,19 +50,21 @@ def convert(graph: Graph, precision: str) -> Graph:
         return graph
     ports = tuple(port._replace(tensor=_activation(port.tensor, precision)) for port in graph.inputs)
     current = {port.id: port.tensor for port in ports}
-    spare_id = max(value for value, _ in graph.tensors()) + 1
-    nodes = []
-    for node in graph.nodes:
-        arriving = tuple([None if value == NO_ID else current[value] for value in node.inputs])
-        op = _retyped(node.op, arriving, precision)
-        inputs = node.inputs
-        for index, tensor in enumerate(arriving):
-            if tensor is not None and tensor != op.inputs[index]:
-                nodes.append(Node(_conversion(tensor, op.inputs[index]), (inputs[index],), (spare_id,), node.name))
-                inputs = (*inputs[:index], spare_id, *inputs[index + 1 :])
-                spare_id += 1
-        nodes.append(Node(op, inputs, node.outputs, node.name))
-        current.update(zip(node.outputs, op.outputs))
+    spare_id = NO_ID
+    nodes: list[Node] = []
+    arriving, new = current.get, tuple.__new__
+    for op, inputs, outputs, name in graph.nodes:
+        # Operations from files are not remembered: they are never seen twice, and they keep their file mapped.
+        op, conversions = (_remembered if op.native is None else _step)(op, precision, *map(arriving, inputs))
+        for index, conversion in conversions:
+            spare_id = 1 + (max(value for value, _ in graph.tensors()) if spare_id == NO_ID else spare_id)
+            nodes.append(Node(conversion, (inputs[index],), (spare_id,), name))
+            inputs = (*inputs[:index], spare_id, *inputs[index + 1 :])
+        nodes.append(new(Node, (op, inputs, outputs, name)))
+        if len(outputs) == 1:  # as nearly always, and a search spends its time in this loop
+            current[outputs[0]] = op.outputs[0]
+        else:
+            current.update(zip(outputs, op.outputs))
     return graph._replace(nodes=tuple(nodes), inputs=ports)
 
 
@@ -87,9 +93,11 @@ def _half(tensor: Any) -> Any:
     return tensor._replace(constant=Constant(origin=_conversion(stored, tensor._replace(constant=None))))
 
 
-def _retyped(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str) -> Operation:
-    # Operations from files are not remembered: they are never seen twice, and they keep their file mapped.
-    return (_remembered if op.native is None else _retype)(op, arriving, precision)
+def _step(op: Operation, precision: str, *arriving: Optional[Tensor]) -> tuple[Operation, list[tuple[int, Operation]]]:
+    """The retyped operation, and the conversions that some of its operands need first."""
+    op = _retype(op, arriving, precision)
+    pairs = enumerate(zip(arriving, op.inputs))
+    return op, [(index, _conversion(given, wanted)) for index, (given, wanted) in pairs if given and given != wanted]
 
 
 def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str) -> Operation:
@@ -104,7 +112,9 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
         if weighted and inputs[weighted[0]].size >= _SMALLEST_DYNAMIC_WEIGHTS:
             inputs = [_weights(op, t, precision) if i in weighted else t for i, t in enumerate(inputs)]
         return op.replace(inputs=tuple(inputs))
-    if op.type in FLOAT_ONLY or any(tensor is not None and tensor.is_state for tensor in inputs):
+    if op.type in FLOAT_ONLY or op.type in _NO_KERNEL.get(precision, ()):
+        return op
+    if any(tensor is not None and tensor.is_state for tensor in inputs):
         return op
 
     source = arriving[row.data]
@@ -124,4 +134,4 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
     return op.replace(inputs=tuple(inputs), outputs=tuple(_activation(t, precision, result) for t in op.outputs))
 
 
-_remembered = lru_cache(maxsize=1 << 14)(_retype)
+_remembered = lru_cache(maxsize=1 << 14)(_step)

@@ -24,6 +24,7 @@ from .operators import precision as precision_of
 from .precision import INTEGER_PRECISIONS, convert
 from .prediction import Prediction
 from .readers import ModelSource, Shapes, read_model, source_name
+from .resolve import MISFITS
 from .storage import parse_predictor, predictor_text, read_predictor_file
 from .target import Target
 
@@ -44,7 +45,8 @@ def let_go_of_file(graph: Graph) -> None:
         op.native = op.native and {}
         for values in (tensor.constant for tensor in op.inputs if tensor is not None and tensor.constant):
             if values.data is not None:
-                values.data = bytes(values.data) if memoryview(values.data).nbytes <= _SMALL_BYTES else None
+                kept = values.sparsity is not None or memoryview(values.data).nbytes <= _SMALL_BYTES
+                values.data = bytes(values.data) if kept else None
             values.sparsity = values.sparsity and True
             if values.origin is not None:
                 ops.append(values.origin)
@@ -151,7 +153,10 @@ class Predictor:
         return predictions
 
     def _predict(self, graphs: Sequence[Graph]) -> list[Prediction]:
-        kernels = Kernels(graphs, self.splitter)
+        try:
+            kernels = Kernels(graphs, self.splitter)
+        except MISFITS as error:  # a reader has tried each operator already, but `Network.apply` takes anything
+            raise ModelError(f"an operator lacks an operand or an option, or has a wrong one: {error}") from error
         try:
             modelled, spread = kernels.modelled(self.kernels)
         except KeyError as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, Union
 
 from .context import Cache, Context
 from .errors import PredictorFileError
-from .fusion import VERDICTS, FusionRule
+from .fusion import FORMS, VERDICTS, FusionRule
 from .latency import Correction, KernelModel, Region, Split, Tree
 from .target import Target
 
@@ -30,7 +30,6 @@ MAX_CACHES = 32
 MAX_EVIDENCE_DEPTH = 16
 MAX_NUMBER = 1e18  # products of such numbers with a kernel's quantities stay finite
 
-FORMS = ("chain", "shared", "option")
 _TERM = re.compile(r"([a-z_]+(:[1-9][0-9]{0,8})?( |$)){0,8}")
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from host.errors import UserError
 from predictor import Target
 from predictor.precision import PRECISIONS
-from protocol.jobs import RuntimeOptions
+
+if TYPE_CHECKING:
+    from protocol.jobs import RuntimeOptions
 
 
 def duration_s(text: str) -> float:
@@ -93,6 +95,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def runtime_options(args: argparse.Namespace, default: RuntimeOptions | None = None) -> RuntimeOptions:
+    from protocol.jobs import RuntimeOptions  # here, since the protocol would be a tenth of `predict`'s time
+
     default = default or RuntimeOptions()
     threads = default.threads if args.threads is None else args.threads
     cores = args.cores or (default.cores if threads == default.threads else ())
@@ -109,7 +113,10 @@ def runtime_options(args: argparse.Namespace, default: RuntimeOptions | None = N
 
 def allowances(args: argparse.Namespace) -> list[str]:
     """The local agent's arguments. Its owner is the user, so it allows what they typed and never what a file says."""
-    return [f"--allow-delegate={value}" if key == "delegate" else f"--allow-option={key}={value}" for key, value in args.settings]
+    return [
+        f"--allow-delegate={value}" if key == "delegate" else f"--allow-option={key}={value}"
+        for key, value in args.settings
+    ]
 
 
 def require_settings(args: argparse.Namespace, target: Target) -> None:

@@ -12,7 +12,7 @@ from host.fitting.regions import Sample
 from host.measuring.trial import KERNEL
 from host.pages.markup import require_replaceable
 from host.pages.report import report
-from host.pages.report.evidence import is_amount
+from host.pages.report.evidence import entry, is_amount
 from host.pages.report.staircases import staircase_families
 from host.terminal import printable, say_error
 from host.workspace import Series, open_database
@@ -64,5 +64,7 @@ def _samples(workspace: Path, predictor: Predictor) -> dict[str, list[Sample]]:
     with open_database(workspace, create=False) as connection:
         series = Series(connection, predictor.target)
         trials = (trial for trial in series.trials(KERNEL, _SAMPLES_LOADED, wanted) if trial.source in wanted)
-        call_ms = predictor.evidence.get("call_ms")
-        return samples_of(trials, series.pace(), call_ms if is_amount(call_ms) else predictor.context.invoke_ms)
+        call_ms = entry(predictor.evidence, "call_ms")
+        return samples_of(
+            trials, series.pace(), call_ms if is_amount(call_ms) else predictor.context.invoke_ms, predictor
+        )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from ..graph import Operation, Options, Shape
 from .row import Operands, Operator, Quantities, activation, alignment, operand
 
@@ -72,6 +74,9 @@ def _filter(op: Operation, source: int = 0, bias: int = 2) -> Quantities:
     weights = op.inputs[1]
     quantities = _window(op, weights.shape[1:3], source)
     quantities["bias"] = operand(op.inputs, bias) is not None
+    # The pixels at both ends of each line whose window reaches into the padding, which some kernels take one by one.
+    reach = (weights.shape[2] - 1) * op.options.get("dilation", ONE)[1] * (op.options.get("padding") != "valid")
+    quantities["edge_rows"] = quantities["lines"] * min(reach // op.options.get("stride", ONE)[1], quantities["width"])
     quantities["per_channel"] = weights.quantization is not None and weights.quantization.axis is not None
     return quantities
 
@@ -88,6 +93,7 @@ def _conv(op: Operation) -> Quantities:
     return quantities
 
 
+@lru_cache(maxsize=4096)
 def _inside(size: int, out: int, taps: int, stride: int, dilation: int) -> float:
     """How many of a window's taps fall inside the image, on average over one axis."""
     before = max((out - 1) * stride + (taps - 1) * dilation + 1 - size, 0) // 2

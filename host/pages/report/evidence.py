@@ -37,7 +37,7 @@ def _words(value: Any) -> str | None:
 
 def conditions(predictor: Predictor) -> Html:
     target, known = predictor.target, predictor.evidence.get
-    temperatures = known("temperature_c")
+    temperatures = entry(predictor.evidence, "temperature_c")
     described = {
         "Board": target.board,
         "Processor": ", ".join(filter(None, (target.cpu, target.arch))),

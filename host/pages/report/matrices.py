@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from host.pages.markup import Html, folded, grid, note, section, table, tag
@@ -11,7 +11,7 @@ from predictor import Predictor
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule
 
 _MARKS = {FUSED: ("●", "good"), NOT_FUSED: ("○", "muted"), UNDECIDED: ("?", "warn")}
-_FORMS = {"shared": ", with a second reader", "option": ", as its own option"}
+_FORMS = {"shared": ", with a second reader", "option": ", as its own option", "gated": ", gating its own input"}
 # A matrix grows with the square of its sides. A sweep fills a third of this; the rest would go in the list.
 _LONGEST_SIDE = 60
 _PRECISIONS = ("float32", "int8", "uint8", "int16", "dynamic")
@@ -86,7 +86,7 @@ def coverage(predictor: Predictor) -> Html:
     listed = entry(predictor.evidence, "unsupported")
     unsupported = {name for name in listed if isinstance(name, str)} if isinstance(listed, list) else set()
     cells: dict[str, dict[str, Html]] = {}
-    shares: Counter[str] = Counter()
+    shares: dict[str, float] = defaultdict(float)
     for name in sorted({*predictor.kernels, *unsupported}):
         operator, _, precision = name.rpartition("/")
         model, share = predictor.kernels.get(name), entry(predictor.evidence, "shares", name)
@@ -110,7 +110,7 @@ def coverage(predictor: Predictor) -> Html:
         others = any(name not in columns for operator in operators for name in cells[operator])
         return table(("operator", *columns, "others" if others else ""), rows, right=range(1, len(columns) + 2))
 
-    main = [operator for operator, _ in shares.most_common(_MAIN_OPERATORS)]
+    main = sorted(shares, key=lambda operator: -shares[operator])[:_MAIN_OPERATORS]
     rest = [operator for operator in cells if operator not in main]
     return section(
         "Coverage",

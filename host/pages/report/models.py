@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -64,7 +64,7 @@ def _described(index: int, kernel: Kernel) -> str:
 
 
 def _timeline(found: Prediction, spans: Sequence[_Span]) -> Html:
-    by_operator: dict[str, float] = Counter()
+    by_operator: dict[str, float] = defaultdict(float)
     for kernel in found.kernels:
         by_operator[kernel.node.op.type] += (kernel.latency_ms or 0) / found.latency_ms
     main = sorted(by_operator, key=lambda name: -by_operator[name])[:COLOURS]

@@ -56,8 +56,8 @@ def staircases(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) ->
         if (plot := _staircase(name, layer, replace(predictor.kernels[name], corrections={}), samples.get(name, ())))
     ]
     about_samples = (
-        "Each dot is a measured kernel of that width, from those nearest in size. Its time is scaled to this layer's other "
-        "dimensions by the fit, so its distance from the line is the fit's error on it."
+        "Each dot is a measured kernel of that width, from those nearest in size. The fit scales its time to this "
+        "layer's other dimensions, so its distance from the line is the fit's error on it."
         if any(samples.values())
         else "To see the samples too, name the workspace of this target's sweep with --workspace."
     )
