@@ -26,7 +26,7 @@ from .prediction import Prediction
 from .readers import ModelSource, Shapes, read_model, source_name
 from .resolve import MISFITS
 from .storage import parse_predictor, predictor_text, read_predictor_file
-from .target import Target
+from .target import FROM_TABLE, Target
 
 Model = Union[ModelSource, Graph]
 _SOURCES = (str, os.PathLike, bytes, bytearray, memoryview)
@@ -195,6 +195,6 @@ class Predictor:
         file = name if isinstance(model, (str, os.PathLike)) else "MODEL"
         output = self.source if self.source.endswith(".json") else "PREDICTOR"
         next_step = f"Measure them (about 10 s): lathost sweep -o {output} --for {file}"
-        if "models" in self.evidence:  # made from a table of times, for a device that cannot be swept
+        if self.target.board.startswith(FROM_TABLE):  # made from a table of times, for a device that cannot be swept
             next_step = "Time a model that has them, add it to the table, and run: lathost fit --from CSV"
         return f"{name} uses {count} that {self.source} has not measured: {listed}\n  {next_step}"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Mapping, Optional, Tuple
 
+FROM_TABLE = "timed in "  # starts the `board` of a target that is known only from a table of times
+
 
 @dataclass(frozen=True)
 class Target:

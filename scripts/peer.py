@@ -26,7 +26,6 @@ from typing import Any
 from environments import environment
 
 from host.catalog import subject
-from host.fitting.fit import FULL
 from host.measuring.trial import KERNEL
 from host.workspace import Series
 from predictor import Graph, Predictor
@@ -149,7 +148,7 @@ class Peer:
         """Trains on every kernel sample that its features can express, less `call_ms`, and returns how many."""
         pace = series.pace()
         samples: dict[str, dict[str, list]] = {}
-        for trial in series.trials(KERNEL, FULL.kernels):
+        for trial in series.trials(KERNEL):
             op = subject(trial.graphs[0], trial.source)
             if precision(op) in precisions and (node := describe(op)):
                 measured, without, *_ = *trial.latencies_ms(pace), call_ms

@@ -6,16 +6,20 @@ import argparse
 from pathlib import Path
 
 from host.commands import arguments
-from host.commands.summary import DEFAULT_OUTPUT, existing_predictor, print_summary, require_replaceable, save
+from host.commands.elsewhere import target_named, timed_models
+from host.commands.summary import DEFAULT_OUTPUT, predictor_to_replace, save_and_print
 from host.errors import UserError
 from host.fitting.corrections import keep_extensions
 from host.fitting.fit import fit
-from host.terminal import print_json
+from host.fitting.whole import FEWEST_MODELS, fit_whole_models
 from host.workspace import find_series, open_database
+from predictor import Predictor, Target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", metavar="NAME", help="which of the workspace's targets, if it has several")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--target", metavar="NAME", help="which of the workspace's targets, if it has several")
+    source.add_argument("--from", dest="table", type=Path, metavar="CSV", help="rows of model,latency_ms")
     parser.add_argument(
         "-o", "--output", type=Path, default=DEFAULT_OUTPUT, metavar="FILE", help="default: %(default)s"
     )
@@ -24,18 +28,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_replaceable(args.output)
-    existing = existing_predictor(args.output)
+    save_and_print(_from_table(args) if args.table else _from_workspace(args), args.output, args.json)
+    return 0
+
+
+def _from_workspace(args: argparse.Namespace) -> Predictor:
     with open_database(args.workspace, create=False) as connection:
         series = find_series(connection, args.target)
-        if existing and existing.target != series.target:
-            raise UserError(
-                f"{args.output} describes another target, {existing.target}", "Choose another file with -o."
-            )
-        predictor = keep_extensions(fit(series), existing)
-    summary = save(predictor, args.output)
-    if args.json:
-        print_json(summary)
-    else:
-        print_summary(predictor, summary)
-    return 0
+        existing = predictor_to_replace(args.output, series.target)
+        return keep_extensions(fit(series), existing)
+
+
+def _from_table(args: argparse.Namespace) -> Predictor:
+    models = timed_models(args.table)
+    if len(models.graphs) < FEWEST_MODELS:
+        raise UserError(
+            f"a fit needs {FEWEST_MODELS} different models, and {args.table} lists {len(models.graphs)}",
+            f"Add more, or start from a similar device: lathost adapt PREDICTOR --from {args.table} -o FILE",
+        )
+    model_format = "onnx" if models.formats == {"onnx"} else "tflite"
+    target = target_named(args.table, Target(runtime="", model_format=model_format))
+    predictor_to_replace(args.output, target)
+    return fit_whole_models(models.graphs, models.measured_ms, target)

@@ -1,0 +1,43 @@
+"""`lathost export`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from host.commands import arguments
+from host.errors import UserError
+from host.files import write_atomically
+from host.terminal import say
+from host.workspace import Series, find_series, open_database
+from host.workspace.export import COLUMNS, export_csv
+from host.workspace.samples import stored_targets
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", metavar="NAME", help="only this one of the workspace's targets")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    arguments.add_workspace(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output:
+        _require_replaceable(args.output)
+    with open_database(args.workspace, create=False) as connection:
+        every = [] if args.target else [Series(connection, target) for target in stored_targets(connection).values()]
+        text = export_csv(every or [find_series(connection, args.target)])
+    if args.output:
+        write_atomically(args.output, text.encode("utf-8-sig"))  # without the mark, Excel guesses the encoding
+        say(f"Wrote {args.output}")
+    else:
+        sys.stdout.buffer.write(text.encode())
+    return 0
+
+
+def _require_replaceable(path: Path) -> None:
+    """A mistyped -o must not destroy the user's own table of timings, or anything else."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if ",".join(COLUMNS[:4]).encode() not in file.read(200):
+                raise UserError(f"{path} exists and is not an export", "Choose another file with -o.")
