@@ -52,7 +52,8 @@ def trial(chip, seed, models, verbose):
         connection = stack.enter_context(open_database(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         started = time.process_time()
         predictor = sweep(bench_of(device, connection), 1200)
-        print(f"{chip}, seed {seed}: {device.seconds:.0f} s on the device, {time.process_time() - started:.0f} s of host CPU")
+        host_s = time.process_time() - started
+        print(f"{chip}, seed {seed}: {device.seconds:.0f} s on the device, {host_s:.0f} s of host CPU")
         sets = {"everyday": [(path.stem, path) for path in models], "zoo": list(well_known(predictor).items())}
         rows = {name: validate(predictor, real or device, members) for name, members in sets.items()}
     for name, found in rows.items():

@@ -95,7 +95,13 @@ def arithmetic_ns(chip, op):
         return min(matrix_ns(chip, count, rows, columns, depth, dtype), out.size * depth / lanes)
     if op.type == "DEPTHWISE_CONV_2D":
         return out.size / columns * ceil(columns / 8) * 8 * (prod(op.inputs[1].shape[1:3]) + 2) / lanes
-    steps = prod(op.options["window"]) if "POOL" in op.type else 8 if op.type in TRANSCENDENTAL or "RESIZE" in op.type else 2
+    steps = (
+        prod(op.options["window"])
+        if "POOL" in op.type
+        else 8
+        if op.type in TRANSCENDENTAL or "RESIZE" in op.type
+        else 2
+    )
     return max(out.size, 0 if "POOL" in op.type or "GATHER" in op.type else op.inputs[0].size) * steps / lanes
 
 

@@ -73,7 +73,9 @@ class Runtime(Protocol):
     def probe(self, config: Config) -> RuntimeInfo:
         """Starts the library, or raises."""
 
-    def load(self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> Model | Reported: ...
+    def load(
+        self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config
+    ) -> Model | Reported: ...
 
     def explain(self, message: str) -> str:
         """The library's error in words that a user can act on."""

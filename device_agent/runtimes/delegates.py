@@ -20,7 +20,9 @@ def allowed_delegate(settings: Mapping[str, str], config: Config) -> Delegate | 
     asked = options.pop("delegate", None)
     if asked is None:
         if options:
-            raise ValueError(f"tflite has no setting named {', '.join(options)}; without a delegate it has only xnnpack")
+            raise ValueError(
+                f"tflite has no setting named {', '.join(options)}; without a delegate it has only xnnpack"
+            )
         return None
     owned = [path for path in config.get("allow-delegate", ()) if os.path.abspath(path) == os.path.abspath(asked)]
     pairs = [f"{key}={value}" for key, value in options.items()]

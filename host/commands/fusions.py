@@ -10,7 +10,7 @@ from host.terminal import format_ms, print_json, print_table
 from predictor import Predictor
 from predictor.fusion import FusionRule
 
-_FORMS = {"shared": " (with a second reader)", "option": " (as its own option)"}
+_FORMS = {"shared": " (with a second reader)", "option": " (as its own option)", "gated": " (by its own input)"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
 def _row(rule: FusionRule) -> tuple[str, ...]:
     operators, _, precisions = zip(*(name.rpartition("/") for name in rule.pattern))
     saving = "{1:.0%} ({0:.0%} to {2:.0%})".format(*rule.saving) if rule.saving else ""
-    times = " + ".join(map(format_ms, rule.alone_ms)), format_ms(rule.together_ms)
+    times = " + ".join(map(format_ms, rule.alone_ms)), format_ms(rule.together_ms) if rule.rounds else ""
     return (
         " > ".join(operators) + _FORMS.get(rule.form, ""),
         precisions[0],

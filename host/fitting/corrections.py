@@ -14,14 +14,19 @@ from predictor.latency import Correction, KernelModel
 # The quantities that change when a model's input does. The others say which layer a kernel is.
 _SIZES = {
     *("in", "out", "bytes", "activation_bytes", "rows", "lines", "width", "in_rows", "in_lines", "in_width", "runs"),
-    *("inner", "alignment", "smaller", "reduced", "added", "taps", "zoom", "read", "written", "planes"),
-    *("read_alignment", "matrices", "right_matrices", "steps", "batch", "anchors", "trips"),
+    *("inner", "alignment", "leftover", "smaller", "reduced", "added", "taps", "zoom", "read", "written", "planes"),
+    *("read_alignment", "matrices", "right_matrices", "steps", "batch", "anchors", "trips", "edge_rows"),
 }
 _SPLITS_PER_NEW_FAMILY = 6
 
 
 def extend(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) -> Predictor:
     """A new family gets a model of its own. Every family then gets corrections, and no entry is lost."""
+    if edge_ns := predictor.evidence.get("edge_ns_per_byte"):  # a kernel alone has edges that it lacks in a model
+        samples = {
+            name: [row._replace(ms=max(row.ms - edge_ns * row.quantities["activation_bytes"] / 1e6, 0)) for row in rows]
+            for name, rows in samples.items()
+        }
     new = {name: rows for name, rows in samples.items() if name not in predictor.kernels}
     kernels = {**predictor.kernels, **fit_families(new, dict.fromkeys(new, 1.0), _SPLITS_PER_NEW_FAMILY * len(new))}
     for name, rows in samples.items():

@@ -51,8 +51,10 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
         pace, probes = series.pace(), list(series.trials(PROBE))
         invoke_ms = _invoke_ms(probes)
         shares = {family.name: family.share for family in families(target=series.target)}
-        claims = {name: share**0.55 for name, share in shares.items()}
-        samples = samples_of(series.trials(KERNEL, effort.kernels, claims), pace, invoke_ms, Predictor(series.target, {}))
+        claims = {name: share**0.6 for name, share in shares.items()}
+        samples = samples_of(
+            series.trials(KERNEL, effort.kernels, claims), pace, invoke_ms, Predictor(series.target, {})
+        )
         if not samples:
             raise UserError(f"the workspace holds no kernel timings of {series.target}", "Run: lathost sweep")
         # The rare families cannot spare a sample, and their first ones are the small ones.
@@ -62,14 +64,16 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
 
         rules, networks = fusion_rules(probes), list(series.trials(NETWORK, effort.networks))
         measured = [trial.latencies_ms(pace)[0] for trial in networks]
-        whole = fit_context(lowered_networks(networks, series.target, rules), measured, models, Splitter(rules), invoke_ms)
+        whole = fit_context(
+            lowered_networks(networks, series.target, rules), measured, models, Splitter(rules), invoke_ms
+        )
 
         batches = series.batches()
         evidence = {
             **_conditions(series, batches, pace),
             "call_ms": significant(invoke_ms),
-            "kernels": _summary(list(_held_out(models, unseen))),
-            "networks": _summary(whole.held_out),
+            "kernels": summary_of(list(_held_out(models, unseen))),
+            "networks": summary_of(whole.held_out),
             "shares": {name: round(share, 3) for name, share in whole.shares.items() if share >= 0.001},
             "unsupported": sorted(series.failures()),
         }
@@ -84,10 +88,11 @@ def _fit_packs(series: Series) -> Predictor:
         pace, joint = series.pace(), fit_jointly(series)
     evidence = {
         **_conditions(series, series.batches(), pace),
+        "edge_ns_per_byte": joint.edge_ns_per_byte,
         "packs": sum(series.counts(PACK).values()),
         "call_ms": significant(joint.context.invoke_ms + joint.context.launch_ms),
-        "kernels": _summary([]),
-        "networks": _summary(joint.held_out),
+        "kernels": summary_of([]),
+        "networks": summary_of(joint.held_out),
         "shares": {name: round(share, 3) for name, share in joint.shares.items() if share >= 0.001},
         "unsupported": sorted(series.failures()),
     }
@@ -132,7 +137,7 @@ def _held_out(
         yield from ((row.measured_ms, row.measured_ms - row.ms + ms) for row, ms in zip(rows, predicted))
 
 
-def _summary(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
+def summary_of(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
     shown = pairs[:: -(-len(pairs) // _PAIRS_KEPT) or 1]
     return {**asdict(score(pairs)), "pairs_ms": [[significant(ms) for ms in pair] for pair in shown]}
 

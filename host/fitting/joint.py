@@ -32,7 +32,7 @@ _FEWEST_MODELS, _MOST_MODELS = 10, 600  # of each role. The fit's time grows wit
 _STEPS = (12, 12)
 # The smooth model is copied into regions and terms through this many kernels of each family, at least and at most.
 _FEWEST_COPIED, _MOST_COPIED = 24, 2500
-_SPLITS = 500
+_SPLITS = 800
 _VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
@@ -40,6 +40,7 @@ class JointFit(NamedTuple):
     kernels: dict[str, KernelModel]
     rules: tuple[FusionRule, ...]
     context: Context
+    edge_ns_per_byte: float  # to copy a model's inputs in and its outputs out
     shares: dict[str, float]  # of the networks' time, by family
     held_out: list[tuple[float, float]]  # measured and predicted ms of each network, left out of the last step
 
@@ -77,7 +78,7 @@ def fit_jointly(series: Series) -> JointFit:
     models = _as_regions(sums, sorted({*families_seen, *sums.models.kernels} - free), series.target)
     models |= {name: KernelModel((), Region((), (), 0.0), {}, len(families_seen[name])) for name in sorted(free)}
 
-    invoke_ms, launch_ms, _ = np.exp(sums.values[sums.models.whole]).tolist()
+    invoke_ms, launch_ms, edge_ms = np.exp(sums.values[sums.models.whole]).tolist()
     networks = graphs[: len(networks)]
     measured, held_out = sums.measured[: len(networks)], sums.held_out_ms[: len(networks)]
     kernels = Kernels(networks, splitter)
@@ -87,7 +88,9 @@ def fit_jointly(series: Series) -> JointFit:
     context = Context(significant(invoke_ms), 0.0, (), base, per_spread, launch_ms=significant(launch_ms))
     shares = np.bincount(kernels.family_index(), ms / total[kernels.graph]) / len(networks)
     by_family = dict(zip(kernels.families, shares.tolist()))
-    return JointFit(models, rules, context, by_family, list(zip(measured.tolist(), held_out.tolist())))
+    return JointFit(
+        models, rules, context, significant(edge_ms * 1e6), by_family, list(zip(measured.tolist(), held_out.tolist()))
+    )
 
 
 class Doubting:
@@ -101,7 +104,7 @@ class Doubting:
 
     def fit(self, trials: Sequence[Trial]) -> None:
         models, chains = self.models_of(trials)
-        self.sums = Sums(models, _times_ms(trials), getattr(self, "sums", None))
+        self.sums = Sums(models, _times_ms(trials), self.sums if self.rules else None)
         self.sums.solve(self._steps)
         self.rules = rules_of(chains, lambda chain: self.saving(chain.effects))
 
@@ -141,7 +144,10 @@ def _as_regions(sums: Sums, names: Sequence[str], target: Target) -> dict[str, K
         timed = list({tuple(kernel.values()): kernel for kernel in sums.models.kernels.get(name, ())}.values())
         kernels = draw.sample(timed, min(len(timed), _MOST_COPIED))
         if name in catalog:
-            graphs = zip(range(max(_FEWEST_COPIED - len(kernels), len(kernels) // 8)), sampled(catalog[name], draw))
+            graphs = zip(
+                range(max(_FEWEST_COPIED - len(kernels), round(_MOST_COPIED * catalog[name].share ** 0.6))),
+                sampled(catalog[name], draw),
+            )
             kernels += [quantities(subject(graph, name)) for _, graph in graphs]
         if kernels:
             block = Block(name, kernels, sums.parameters)

@@ -42,6 +42,7 @@ _MATRICES = {
     "BATCH_MATMUL": ("rows", "channels", "depth"),
     "TRANSPOSE_CONV": ("in_rows", "channels", "depth"),
 }
+_PICKERS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SLICE", "STRIDED_SLICE")  # they read only what they write
 # What sets a kernel apart beyond its amount of work.
 _SHAPES = ("rows", "channels", "depth", "window", "stride", "dilation", "groups", "multiplier", "inner", "alignment")
 
@@ -73,6 +74,9 @@ class Block:
         factors = [factor.partition(":")[0] for factor in main.split()]
         work = np.prod([named[factor] for factor in factors], axis=0)
         amounts = np.ones(len(kernels)), work, named["activation_bytes"], named["weight_bytes"]
+        if operator in _PICKERS:
+            moved = 2 * named["bytes"] * named["out"] / np.maximum(named["in"] + named["out"], 1)
+            amounts = *amounts[:2], moved, np.zeros(len(kernels))
         self._logs = np.log(np.maximum(np.column_stack(amounts), 1e-3))
         effects = [e for e in _effects(operator, precision, factors, named) if np.max(np.abs(e.values)) > 0.02]
         self.columns = np.array([parameters("unit", "blend"), *(parameters(*effect.name) for effect in effects)])
@@ -129,6 +133,10 @@ def _effects(operator: str, precision: str, factors: list[str], named: Mapping[s
                 yield _Effect(("shape", "matrix", side, step), _WORK, values)
         for step, values in _steps(named["out"]):
             yield _Effect(("size", "matrix", step), _WORK, values)
+        for step, values in _steps(named["out"] * named[_MATRICES[operator][2]] / 256):
+            yield _Effect(("size", "matrix work", step), _WORK, values)
+        for tile, waste in _wastes(named["out"] / 2048):  # the last wave of tiles leaves some units idle
+            yield _Effect(("own tile", "waves", tile), _WORK, waste)
     for name in (name for name in factors if kind == "products" and name in ("rows", "channels", "filters", "depth")):
         for tile, waste in _wastes(named[name]):
             yield _Effect(("own tile" if operator in _MATRICES else "tile", operator, name, tile), _WORK, waste)

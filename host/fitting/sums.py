@@ -16,8 +16,9 @@ from predictor.operators import family, quantities
 # A kernel that may vanish is there by a share, which starts at a half and is moved by effects of these levels.
 _PRIORS = {**PRIORS, "fusion kind": 0.5, "fusion pair": 0.2, "fusion": 0.06}
 _FIXED_LEVELS = ("unit", "fusion kind", "fusion pair", "fusion")
+_TILE_GUESS = 0.12  # one of the seven tiles is probably right, and none can save work
 _LEAST_NOISE = 0.015
-# Priors have heavy tails, with this many degrees of freedom: one operator left to the CPU is likelier than ten slow ones.
+# The degrees of freedom of the priors, whose tails are heavy: one operator on the CPU is likelier than ten slow ones.
 _TAIL = 1.5
 
 Names = Sequence[tuple]
@@ -106,7 +107,7 @@ class Sums:
         guesses = {"invoke": self.measured.min() / 2, "launch": per_kernel, "floor": per_kernel / 3}
         guesses |= {"traffic": per_byte, "edge": per_byte / 10, "elements": per_byte * 2, "products": per_byte / 8}
         known = {("unit", name): float(np.log(ms)) for name, ms in guesses.items()} | {("unit", "blend"): -1.0}
-        return np.array([known.get(name, 0.0) for name in self.parameters.index])
+        return np.array([known.get(name, _TILE_GUESS * (name[0] == "tile")) for name in self.parameters.index])
 
     def solve(self, steps: int) -> None:
         """Gauss-Newton. On the way, the noise and each level's prior are set to what makes the timings likeliest."""
@@ -140,7 +141,9 @@ class Sums:
         for level, (name, prior) in enumerate(_PRIORS.items()):
             if name not in _FIXED_LEVELS:
                 members = self._levels == level
-                usual = (np.minimum(squares[members], 9 * prior**2).sum() + 2 * prior**2) / (determined[members].sum() + 2)
+                usual = (np.minimum(squares[members], 9 * prior**2).sum() + 2 * prior**2) / (
+                    determined[members].sum() + 2
+                )
                 own = squares[members] + self._variance[members] * (1 - determined[members])
                 self._variance[members] = (_TAIL * usual + own) / (_TAIL + 1)
         noise = self._noise / weights

@@ -1,4 +1,4 @@
-"""The sweep for a runtime that takes seconds to compile each model: few models, each holding many kernels.
+"""What to time on a runtime that takes seconds to compile each model: few models, each holding many kernels.
 
 A compiler builds every entry point of a model anew, and a delegate or a vendor's tool reports only a model's whole
 time. So a compile buys one number, and it had better be one that depends on many things.
@@ -10,35 +10,22 @@ import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 from host.catalog import PRECISION_SHARES, Family, families
 from host.catalog.draw import Draw
 from host.catalog.onnx_families import network_shares
-from host.devices import Device
 from host.fitting.chains import chain_probes
 from host.fitting.joint import Doubting, sampled
-from host.measuring.jobs import SLOW_LOAD_S, graph_job, idle_graph, reference_graph, time_reference
-from host.measuring.trial import KERNEL, NETWORK, PACK, Pace, Round, Trial, undisturbed
+from host.measuring.jobs import idle_graph
+from host.measuring.trial import NETWORK, PACK, Trial
 from host.networks.stacks import random_stack
-from host.sweeping.schedule import Batch, Entry
-from host.sweeping.supply import Offer, work_of
-from host.terminal import say
-from host.workspace import Outcome, Series
-from host.writers import Unwritable
+from host.sweeping.supply import work_of
+from host.workspace import Series
 from predictor.graph import NO_ID, Graph, Node, Port
 from predictor.operators import family
-from predictor.precision import convert
-from protocol import Job, Result, RuntimeOptions
 
 Parts = Sequence[Sequence[Graph]]  # a pack's graphs, in the groups that stay together if it has to be halved
 
-# Kernel by kernel, a sweep needs a few thousand models to see each family a few times.
-_FEWEST_SINGLE_JOBS = 3000
-# A second round would cost a second compile, so the one burst is long, and starts once a GPU's clocks have risen.
-_BURST_SHARE = 0.06  # of a compile's time
-_MOST_RUNS = 2000
-_CHECKS = 5  # compiles that the budget owes to the reference kernel, which is timed before the sweep's clock starts
 _RARE_EVERY = 6  # compiles
 _PLANNED, _FEWEST_TO_STEER, _MOST_TO_STEER, _STEERING_STEPS = 16, 24, 400, 9
 _PACK_WORTH = 0.4  # of predicting a pack well, beside a network: real models hold what generated networks lack
@@ -47,23 +34,6 @@ _RARE_FAMILIES, _RARE_COPIES, _COMMON_COPIES, _CHAINS_PER_PACK = 14, 2, 8, 24
 _MOST_BYTES = 160 << 20
 _MOST_WORK = {NETWORK: 6e9, PACK: 4e8}  # of a network, and of one kernel in a pack
 _GIVE_UP_AFTER = 3  # failures of a precision's networks, with no success
-
-
-def packs_for(
-    device: Device, options: RuntimeOptions, series: Series, precisions: Collection[str], budget_s: float, job_s: float
-) -> Packs | None:
-    """None where the budget allows timing kernels one by one. A series keeps to the way in which it began."""
-    if series.counts(KERNEL):
-        return None
-    # Many NPUs take only integer models, and leave a float one to the CPU, which has nothing to compile.
-    if options.settings and job_s < SLOW_LOAD_S and {"int8", "uint8"} & {*precisions}:
-        job = graph_job(convert(reference_graph(), "int8"), series.target.model_format)
-        job_s = max(job_s, min(result.total_ns for result in device.run(options, [job, job])) / 1e9)
-    if not series.counts(PACK) and job_s < max(SLOW_LOAD_S, budget_s / _FEWEST_SINGLE_JOBS):
-        return None
-    say(f"{device.spec} takes {job_s:.2g} s to load a model, so each model will hold many kernels.")
-    reference_ns = undisturbed(time_reference(device, options).samples_ns)
-    return Packs(precisions, series, job_s, device.info.memory_bytes, reference_ns)
 
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
@@ -82,18 +52,15 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
 
 
 class Packs:
-    """Stands in for a Schedule. However early the budget ends, what was measured is a fair mix."""
+    """Makes up the next model. However early the budget ends, what was measured is a fair mix."""
 
-    def __init__(
-        self, precisions: Collection[str], series: Series, compile_s: float, memory_bytes: int, reference_ns: int
-    ) -> None:
-        self._draw, self._format, self._compile_s = Draw(random.getrandbits(64)), series.target.model_format, compile_s
-        # Timing the reference kernel between models would double the compiles, so its first time stands throughout.
-        self._reference_ns, self.pace = reference_ns, Pace.of([reference_ns])
+    def __init__(self, precisions: Collection[str], series: Series, memory_bytes: int) -> None:
+        self._draw = Draw(random.getrandbits(64))
         self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
         target = series.target
-        shares = network_shares(target, precisions) if self._format == "onnx" else {**PRECISION_SHARES, "float16": 0.08}
-        self._precisions = {name: share for name, share in shares.items() if name in precisions or self._format == "onnx"}
+        shares = {**PRECISION_SHARES, "float16": 0.08}
+        onnx = target.model_format == "onnx"
+        self._precisions = network_shares(target, precisions) if onnx else {name: shares[name] for name in precisions}
         self._timed = [trial for role in (NETWORK, PACK) for trial in series.trials(role)]
         self._failed: Counter[str] = Counter()
         self._retries: deque[Parts] = deque()
@@ -118,36 +85,18 @@ class Packs:
             for kind in (kind for kind in self._chains if kind.endswith("linear")):
                 self._planned += [(self._network(), ()), _pack([self._chains[kind]])]
 
-    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
-        cost_s = self._compile_s * (1 + 1.25 * _BURST_SHARE)
-        while left_s >= cost_s + _CHECKS * self._compile_s and self._precisions:
-            trial, self._parts[id(trial)] = self._next_trial()
-            try:
-                job = graph_job(trial.graphs[0], self._format, 1e3 * _BURST_SHARE * self._compile_s, _MOST_RUNS)
-            except Unwritable:
-                self._refused(trial)
-                continue
-            jobs = [replace(job, warmup_ms=job.burst_ms / 4, timeout_s=max(600, 200 * self._compile_s))]
-            return Batch(jobs, [Entry(Offer(trial, cost_s), jobs, cost_s)], cost_s)
-        return None
+    def next(self) -> Trial | None:
+        if not self._precisions:
+            return None
+        trial, self._parts[id(trial)] = self._next_trial()
+        return trial
 
-    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> tuple[list[Outcome], int]:
-        (entry,), (result,) = batch.layout, results
-        assert entry is not None
-        trial = entry.offer.trial
-        if result.error:
-            self._refused(trial)
-            return [Outcome(trial, None, error=result.error)], self._reference_ns
-        self._parts.pop(id(trial), None)
-        timed = Round((undisturbed(result.samples_ns),), self._reference_ns, result.disturbed, result.total_ns)
-        trial.rounds.append(timed)
-        self._timed.append(trial)
-        return [Outcome(trial, timed, [result.samples_ns])], self._reference_ns
-
-    def _refused(self, trial: Trial) -> None:
-        """One operator that the compiler lacks must not cost the others their place."""
+    def learn(self, trial: Trial) -> None:
+        """A trial with no round was refused, and one operator that the compiler lacks must not cost the others."""
         parts, name = self._parts.pop(id(trial)), trial.source
-        if len(parts) > 1:
+        if trial.rounds:
+            self._timed.append(trial)
+        elif len(parts) > 1:
             self._retries += [parts[: len(parts) // 2], parts[len(parts) // 2 :]]
         elif trial.role == NETWORK:
             self._failed[name] += 1

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,7 +12,7 @@ from dataclasses import dataclass, field
 
 from host.devices import Condition, Device
 from host.errors import UserError
-from host.sweeping.packs import Packs
+from host.sweeping.compiles import Compiles
 from host.sweeping.schedule import Batch, Schedule
 from host.terminal import say
 from host.workspace import Series, Sweep
@@ -48,12 +50,12 @@ class Runner:
         options: RuntimeOptions,
         series: Series,
         sweep: Sweep,
-        schedule: Schedule | Packs,
+        schedule: Schedule | Compiles,
         clock: Clock,
     ) -> None:
         self._lanes = [_Lane(device) for device in devices]
         self._options, self._series, self._sweep, self._schedule, self._clock = options, series, sweep, schedule, clock
-        self._started = clock.now() - sweep.spent_s
+        self._started = clock.now() - sweep.spent_s - min(device.waited_s for device in devices)
         # Where the host has no core of its own, its work would disturb the timings, so the two take turns.
         self._overlaps = not any(d.is_local and len(d.info.cores) <= len(options.cores) for d in devices)
         self._stretch = 1.0  # a batch's real length over its planned one
@@ -61,11 +63,15 @@ class Runner:
 
     @property
     def spent_s(self) -> float:
-        return self._clock.now() - self._started
+        """Time in which every device was cooling down or out of reach does not count."""
+        return self._clock.now() - self._started - min(lane.device.waited_s for lane in self._lanes)
 
     def run(self, until_s: float, on_batch: Callable[[], None]) -> None:
         """Returns when the time is up or the schedule has nothing left. `on_batch` runs between batches."""
         self._until_s = until_s
+        for lane in self._lanes:
+            lane.thread.submit(int)  # starts the thread now, since an agent that it restarts inherits its cores
+        usable = self._leave_measured_cores()
         try:
             while self.fill(2) or any(lane.queued for lane in self._lanes):
                 wait([lane.queued[0][1] for lane in self._lanes if lane.queued], 0.5, FIRST_COMPLETED)
@@ -77,6 +83,16 @@ class Runner:
         finally:
             for lane in self._lanes:
                 lane.thread.shutdown(wait=False, cancel_futures=True)
+            if usable:
+                os.sched_setaffinity(0, usable)
+
+    def _leave_measured_cores(self) -> set[int] | None:
+        """Moves this thread off the cores of a local device, where the system allows it. Returns where it was."""
+        if sys.platform != "linux" or not any(lane.device.is_local for lane in self._lanes):
+            return None
+        usable = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, usable - set(self._options.cores) or usable)
+        return usable
 
     def fill(self, depth: int) -> bool:
         """Queues up to `depth` batches for each device, so that none idles while the host works."""

@@ -16,9 +16,9 @@ from host.fitting.fit import ROUGH, fit, samples_of
 from host.fitting.fusions import pooled_rounds, rule_of
 from host.measuring.jobs import time_reference
 from host.measuring.trial import KERNEL, PROBE, Trial, undisturbed
+from host.sweeping.compiles import cuts_for, load_s, packs_for
 from host.sweeping.cut import cut_trials
 from host.sweeping.onnx_probes import onnx_probe_trials
-from host.sweeping.packs import packs_for
 from host.sweeping.probes import probe_trials
 from host.sweeping.runner import Clock, Runner
 from host.sweeping.schedule import Schedule
@@ -119,7 +119,9 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
 def _time_all(bench: Bench, stored: Sweep, trials: Sequence[Trial], predictor: Predictor, job_s: float) -> None:
     guesses = predictor.predict_many((trial.graphs[0] for trial in trials), partial=True)
     offers = (Offer(trial, job_s + 4 * guess.latency_ms / 1e3) for trial, guess in zip(trials, guesses))
-    schedule = Schedule(lambda: next(offers, None), lambda *_: None, (), predictor.target.model_format, 10.0, job_s)
+    schedule = cuts_for(bench.devices[0], bench.options, trials, guesses, job_s) or Schedule(
+        lambda: next(offers, None), lambda *_: None, (), predictor.target.model_format, 10.0, job_s
+    )
     with tqdm(total=len(trials), unit="kernel", disable=None, leave=False) as bar:
         runner = Runner(bench.devices, bench.options, bench.series, stored, schedule, bench.clock)
         runner.run(stored.budget_s, lambda: bar.update(sum(len(trial.rounds) > 1 for trial in trials) - bar.n) and None)
@@ -158,4 +160,4 @@ def _check_reference(bench: Bench, expected_ns: float) -> float:
                 f"{device.spec} now takes {1 + drift:.0%} of its earlier time for the reference kernel",
                 "Let it cool and stop other programs on it, or start a new set of samples with --fresh.",
             )
-    return result.total_ns / 1e9
+    return load_s(device, bench.options, result.total_ns / 1e9)

@@ -1,0 +1,109 @@
+"""The schedule for a runtime that takes seconds to compile each model: one compile, one long burst, no second round."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from host.devices import Device
+from host.errors import UserError
+from host.measuring.jobs import SLOW_LOAD_S, graph_job, reference_graph, time_reference
+from host.measuring.trial import KERNEL, PACK, Pace, Round, Trial, undisturbed
+from host.sweeping.packs import Packs
+from host.sweeping.schedule import Batch, Entry
+from host.sweeping.supply import Offer
+from host.terminal import say
+from host.workspace import Outcome, Series
+from host.writers import Unwritable
+from predictor import Prediction
+from predictor.precision import convert
+from protocol import Result, RuntimeOptions
+
+# Kernel by kernel, a sweep needs a few thousand models to see each family a few times.
+_FEWEST_SINGLE_JOBS = 3000
+_FEWEST_COMPILES = 45  # of which a dozen are networks
+_BURST_SHARE = 0.06  # of a compile's time. A quarter as much again goes before it, for a GPU's clocks to rise.
+_MOST_RUNS = 2000
+_CHECKS = 5  # compiles that the budget owes to the reference kernel, which is timed before the sweep's clock starts
+
+
+def load_s(device: Device, options: RuntimeOptions, job_s: float) -> float:
+    """Many NPUs take only integer models, and leave the float reference kernel to the CPU, which compiles nothing."""
+    if not options.settings or job_s >= SLOW_LOAD_S:
+        return job_s
+    job = graph_job(convert(reference_graph(), "int8"), device.runtime(options.runtime).format)
+    integer_s = min(result.total_ns for result in device.run(options, [job, job])) / 1e9
+    return integer_s if integer_s >= SLOW_LOAD_S else job_s
+
+
+def packs_for(
+    device: Device, options: RuntimeOptions, series: Series, precisions: Collection[str], budget_s: float, job_s: float
+) -> Compiles | None:
+    """None where the budget allows timing kernels one by one. A series keeps to the way in which it began."""
+    if series.counts(KERNEL) or (not series.counts(PACK) and job_s < max(SLOW_LOAD_S, budget_s / _FEWEST_SINGLE_JOBS)):
+        return None
+    if not series.counts(PACK) and budget_s < _FEWEST_COMPILES * job_s:
+        raise UserError(
+            f"{device.spec} takes {job_s:.2g} s to load a model, so the budget holds too few for a fit",
+            f"Give at least --budget {math.ceil(_FEWEST_COMPILES * job_s)}s, and better {math.ceil(4 * job_s)}m.",
+        )
+    say(f"{device.spec} takes {job_s:.2g} s to load a model, so each model will hold many kernels.")
+    packs = Packs(precisions, series, device.info.memory_bytes)
+    return Compiles(packs.next, packs.learn, device, options, job_s)
+
+
+def cuts_for(
+    device: Device, options: RuntimeOptions, trials: Sequence[Trial], guesses: Sequence[Prediction], job_s: float
+) -> Compiles | None:
+    """The budget may well end first, so one kernel of each unmeasured family leads, and then the dearest."""
+    if job_s < SLOW_LOAD_S:
+        return None
+    leaders = {trial.source: id(trial) for trial, guess in zip(trials[::-1], guesses[::-1]) if guess.unmeasured}
+    pairs = sorted(
+        zip(trials, guesses), key=lambda p: (id(p[0]) not in leaders.values(), not p[1].unmeasured, -p[1].latency_ms)
+    )
+    ordered = (trial for trial, _ in pairs)
+    return Compiles(lambda: next(ordered, None), lambda _: None, device, options, job_s)
+
+
+class Compiles:
+    """Stands in for a Schedule. `learn` gets each trial back, with no round if it failed."""
+
+    def __init__(
+        self,
+        fresh: Callable[[], Trial | None],
+        learn: Callable[[Trial], None],
+        device: Device,
+        options: RuntimeOptions,
+        compile_s: float,
+    ) -> None:
+        self._fresh, self._learn, self._compile_s = fresh, learn, compile_s
+        self._format = device.runtime(options.runtime).format
+        # Timing the reference kernel between models would double the compiles, so its first time stands throughout.
+        self._reference_ns = undisturbed(time_reference(device, options).samples_ns)
+        self.pace = Pace.of([self._reference_ns])
+
+    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
+        cost_s = self._compile_s * (1 + 1.25 * _BURST_SHARE)
+        while left_s >= cost_s + min(_CHECKS * self._compile_s, 0.1 * (now_s + left_s)) and (trial := self._fresh()):
+            try:
+                job = graph_job(trial.graphs[0], self._format, 1e3 * _BURST_SHARE * self._compile_s, _MOST_RUNS)
+            except Unwritable:
+                self._learn(trial)
+                continue
+            jobs = [replace(job, warmup_ms=job.burst_ms / 4, timeout_s=max(600, 200 * self._compile_s))]
+            return Batch(jobs, [Entry(Offer(trial, cost_s), jobs, cost_s)], cost_s)
+        return None
+
+    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> tuple[list[Outcome], int]:
+        (entry,), (result,) = batch.layout, results
+        assert entry is not None
+        trial, outcome = entry.offer.trial, Outcome(entry.offer.trial, None, error=result.error)
+        if not result.error:
+            trial.rounds.append(
+                Round((undisturbed(result.samples_ns),), self._reference_ns, result.disturbed, result.total_ns)
+            )
+            outcome = Outcome(trial, trial.rounds[-1], [result.samples_ns])
+        self._learn(trial)
+        return [outcome], self._reference_ns
