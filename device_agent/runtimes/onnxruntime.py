@@ -138,9 +138,11 @@ class OnnxModel:
         self._binding.synchronize_outputs()
 
     def set_inputs(self, values: Sequence[np.ndarray]) -> None:
-        self._values = [_library().OrtValue.ortvalue_from_numpy(value, self._device) for value in values]
-        for port, value in zip(self.inputs, self._values):
-            self._binding.bind_ortvalue_input(port.names[0], value)
+        for port, value in zip(self.inputs, values):
+            # In the runtime's own memory, an input is as well aligned as a tensor inside a model.
+            bound = _library().OrtValue.ortvalue_from_shape_and_type(value.shape, value.dtype.type, self._device)
+            bound.update_inplace(value)
+            self._binding.bind_ortvalue_input(port.names[0], bound)
         self._binding.synchronize_inputs()
 
     def outputs(self) -> dict[str, np.ndarray]:

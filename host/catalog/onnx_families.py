@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from host.catalog import ENTRIES, Family
 from host.catalog.draw import Draw
@@ -11,8 +11,9 @@ from host.catalog.planar import glance
 from host.errors import UserError
 from host.writers.onnx_file import SPELLINGS
 from predictor import Network, Target
-from predictor.graph import NO_ID, Graph, Operation, graph_of
+from predictor.graph import NO_ID, Graph, Operation, constant, graph_of
 from predictor.lowering.runtimes import is_accelerated
+from predictor.lowering.transposes import on_planes
 from predictor.lowering.types import INTEGER_KERNELS, retyped
 from predictor.operators.planar import PLANAR
 
@@ -22,7 +23,14 @@ _OTHER_SHARE = 0.003
 # Where the reader puts far more into one operator than TFLite's converter does, or far less.
 _OPERATOR_SHARES = {
     **{"RESHAPE": 0.02, "RELU": 0.01, "RELU6": 0.005, "DIV": 0.01, "SLICE": 0.01, "GATHER": 0.01},
-    **{"CONCATENATION": 0.02, "PAD": 0.002, "SQUEEZE": 1e-4, "EXPAND_DIMS": 1e-4},
+    **{
+        "CONCATENATION": 0.02,
+        "PAD": 0.002,
+        "AVERAGE_POOL_2D": 0.03,
+        "MAX_POOL_2D": 0.02,
+        "SQUEEZE": 1e-4,
+        "EXPAND_DIMS": 1e-4,
+    },
 }
 _CONVERSIONS = {
     "QUANTIZE": ("float32>int8",),
@@ -33,14 +41,19 @@ _CONVERSIONS = {
     ),
 }
 _HALF_CASTS = ("float32>float16", "float16>float32")
-_DYNAMIC = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D")
 # These run in whichever layout their input has, so they are timed after an operator that gives each.
 _FOLLOWERS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-_PACKED_SHARE = 0.55
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+# These mostly see images, which here are planes.
+_ON_IMAGES = ("ADD", "SUB", "MUL", "DIV", "PRELU", "CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "PAD", "MEAN")
+_PLANES_SHARE = 0.8
+_HALF = constant(0.5, "float32")  # the agent's inputs lie between 0 and 1
 
 
 @dataclass(frozen=True)
 class OnnxFamily(Family):
+    prefers_pixels: bool = False  # the runtime's own layout is NHWC, so edges in that layout cost nothing
+
     @property
     def share(self) -> float:
         operator_share = _OPERATOR_SHARES.get(self.entry.operator, self.entry.share)
@@ -49,13 +62,19 @@ class OnnxFamily(Family):
 
     def sample(self, draw: Draw) -> tuple[Graph, ...]:
         if self.precision == "float16":
-            return tuple(_halved(graph) for graph in OnnxFamily(self.entry, "float32").sample(draw))
+            return tuple(_halved(graph) for graph in replace(self, precision="float32").sample(draw))
         graphs = super().sample(draw)
-        if self.entry.operator == "REORDER":
-            return _with_dead_end(graphs[0]), graphs[1]
+        if self.entry.operator in ("REORDER", "CALL"):
+            return _with_dead_end(graphs[0]), *graphs[1:]
+        if self.prefers_pixels and self.entry.operator in _CONVOLUTIONS:
+            return (_between_views(graphs[0].nodes[-1].op),)
         if self.entry.operator in _FOLLOWERS and self.precision == "float32":
-            op, packed = graphs[0].nodes[-1].op, draw.chance(_PACKED_SHARE)
+            op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)
             return _following(op, packed, True), _following(op, packed, False)
+        if len(graphs[0].nodes) == 1 and self.entry.operator in _ON_IMAGES and draw.chance(_PLANES_SHARE):
+            graphs = (on_planes(graphs[0]),)
+        if self.entry.operator == "PRELU" and self.precision == "float32":  # it branches on each value's sign
+            return _following(graphs[0].nodes[-1].op, False, True), _following(graphs[0].nodes[-1].op, False, False)
         return graphs
 
 
@@ -73,9 +92,17 @@ def _with_dead_end(graph: Graph) -> Graph:
     return graph._replace(outputs=(*graph.outputs[:-1], *(value for value in last.inputs if value != NO_ID)))
 
 
+def _between_views(op: Operation) -> Graph:
+    """Reshapes keep the model's edges in NHWC. A network's first layer reads planes, and pays for that itself."""
+    net, (shape, dtype, _, scale, _) = Network(), op.inputs[0]
+    x = net.input(*(shape if shape[3] <= 3 else (op.inputs[0].size,)), dtype=dtype, quantization=scale)
+    x = net.place(op, ((x if x.shape == shape else net.reshape(x, *shape)).id, *[NO_ID] * (len(op.inputs) - 1)))
+    return net.graph(net.reshape(x, -1))
+
+
 def _following(op: Operation, packed: bool, counted: bool) -> Graph:
     net, shape = Network(), op.inputs[0].shape
-    x = net.conv(net.input(*shape[:3], 1), shape[3]) if packed else net.apply("NEG", net.input(*shape))
+    x = net.conv(net.input(*shape[:3], 1), shape[3]) if packed else net.apply("SUB", net.input(*shape), _HALF)
     if counted:
         x = net.place(op, (x.id, *[NO_ID] * (len(op.inputs) - 1)))
     return net.graph(glance(net, x) if packed and shape[3] % 4 == 0 else x)
@@ -104,14 +131,21 @@ def onnx_families(target: Target, asked: Collection[str]) -> list[Family]:
         own = entry.precisions or ("float32",)
         if operator.startswith(PLANAR):
             kinds = ["float32"] if has_slow_path and operator.endswith("CONV_2D") else []
+        elif operator == "CALL":
+            found.append(OnnxFamily(entry, "float32"))
+            continue
         elif operator not in SPELLINGS:
             kinds = []
         elif operator in _CONVERSIONS:
             kinds = [*_CONVERSIONS[operator], *(_HALF_CASTS if operator == "CAST" else ())]
         else:
             kinds = [kind for kind in own if kind in ("float32", "int32", "bool")]
-            kinds += ["float16"] * ("float32" in own) + ["dynamic"] * (operator in _DYNAMIC)
+            kinds += ["float16"] * ("float32" in own) + ["dynamic"] * (operator in ("FULLY_CONNECTED", *_CONVOLUTIONS))
             kinds += ["int8"] * (operator in (*INTEGER_KERNELS, "REORDER") or ("int8" in own and entry.share >= 0.001))
         wanted = (kind for kind in kinds if set(kind.split(">")) & {*_SHARES} - {"float32"} <= {*precisions})
-        found += [OnnxFamily(entry, kind) for kind in wanted if kind != "float32" or kind in precisions]
+        found += [
+            OnnxFamily(entry, kind, target.runtime == "openvino")
+            for kind in wanted
+            if kind != "float32" or kind in precisions
+        ]
     return found

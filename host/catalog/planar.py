@@ -8,7 +8,7 @@ from host.catalog import windows
 from host.catalog.draw import Draw
 from host.catalog.entry import Entry
 from predictor.builder import Network, Value, factors, weights
-from predictor.graph import NO_ID, Node, Operation, Shape
+from predictor.graph import NO_ID, Node, Operation, Shape, Tensor
 from predictor.operators.planar import GATES, PLANAR
 
 
@@ -46,9 +46,21 @@ def _recurrent(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _off_the_fast_path(entry: Entry, net: Network, draw: Draw) -> None:
-    entry.sample(net, draw)
-    node = net.nodes[-1]
-    net.nodes[-1] = node._replace(op=node.op.replace(type=PLANAR + node.op.type))
+    """Convolutions end up there when they are 1-D, or when a batch norm that is not folded stands for their bias."""
+    is_convolution = entry.operator.endswith("CONV_2D")
+    if is_convolution and draw.chance(0.3):
+        taps = draw.choice((1, 3, 3, 3, 5, 7, draw.size(2, 64)))
+        x, stride = net.input(1, 1, draw.size(1, 4000), draw.channels(100)), (1, draw.choice((1, 1, 2)))
+        if entry.operator == "CONV_2D":
+            net.conv(x, draw.channels(100), (1, taps), stride, draw.activation())
+        else:
+            net.depthwise(x, (1, taps), stride, draw.activation())
+    else:
+        entry.sample(net, draw)
+    op, inputs, outputs, _ = net.nodes.pop()
+    if is_convolution and draw.chance(0.3):
+        op, inputs = op.replace(inputs=op.inputs[:2], options={**op.options, "activation": None}), inputs[:2]
+    net.nodes.append(Node(op.replace(type=PLANAR + op.type), inputs, outputs))
 
 
 def glance(net: Network, x: Value) -> Value:
@@ -72,6 +84,21 @@ def _reorder(counted: bool, net: Network, draw: Draw) -> None:
         net.nodes.append(Node(op, (NO_ID if packs else x.id,), (net.last_id + 1,)))
 
 
+def call_of(inputs: int, outputs: int, steps: int = 0) -> Operation:
+    return Operation("CALL", (Tensor(()),), (Tensor(()),), {"inputs": inputs, "outputs": outputs, "steps": steps})
+
+
+def _call(net: Network, draw: Draw) -> None:
+    """A few tiny kernels that nothing fuses, with varying numbers of inputs and outputs, and a dead end."""
+    values = [net.input(1, 2) for _ in range(draw.randint(1, 4))]
+    outputs = draw.randint(len(values), 6)
+    for index in range(outputs):
+        x = values[index % len(values)]
+        for _ in range(draw.choice((1, 1, 2, 4))):
+            x = net.dense(x, 2)
+    net.place(call_of(len(values), outputs, len(net.nodes)), (NO_ID,))
+
+
 _NORM_TERMS = ("runs inner:C", "runs")
 _RECURRENT_TERMS = (
     "directions steps batch units depth",
@@ -82,13 +109,21 @@ _RECURRENT_TERMS = (
     "directions steps",
 )
 _PLANE_TERMS = ("channels", "lines channels", "lines channels window", "channels window")
+_LAST_PASS = ("out bias", "out activation")
 _MORE_TERMS = {
-    "CONV_2D": ("lines patch groups", "patch groups", "rows:16 filters:R patch groups", "filters patch groups"),
-    "DEPTHWISE_CONV_2D": _PLANE_TERMS,
+    "CONV_2D": (
+        *_LAST_PASS,
+        "lines patch groups",
+        "patch groups",
+        "rows:16 filters:R patch groups",
+        "filters patch groups",
+    ),
+    "DEPTHWISE_CONV_2D": (*_LAST_PASS, *_PLANE_TERMS, "rows depth window", "lines depth window", "depth window"),
 }
 
 ENTRIES = [
     Entry("REORDER", partial(_reorder, True), ("out", "rows channels:C", "rows"), (), 0.05, partial(_reorder, False)),
+    Entry("CALL", _call, ("steps", "inputs", "outputs"), (), 0.03),
     Entry("BATCH_NORM", _batch_norm, _NORM_TERMS, (), 0.01),
     Entry("INSTANCE_NORM", _instance_norm, _NORM_TERMS, (), 0.003),
     Entry("LAYER_NORM", _layer_norm, _NORM_TERMS, (), 0.005),

@@ -30,7 +30,23 @@ def _placement(draw: Draw, image: Shape, window: Pair, strided: float) -> dict:
     return {"stride": stride, "dilation": dilation, "padding": "valid" if fits and draw.chance(0.3) else "same"}
 
 
+def _unusual(draw: Draw) -> tuple[Shape, Pair]:
+    """An input and a window far from those of image networks: few channels and many taps, as in audio front ends."""
+    depth = draw.pick({1: 3, draw.size(1, 8): 1, draw.size(4, 128): 1})
+    if draw.chance(0.5):
+        taps = draw.size(2, max(1024 // depth, 16))
+        image, window = (1, 1, taps + draw.size(1, 60_000 // depth), depth), (1, taps)
+        return (image, window) if draw.chance(0.7) else ((1, image[2], 1, depth), (taps, 1))
+    window = draw.size(1, 20), draw.size(1, 40)
+    return (1, window[0] + draw.size(1, 200), window[1] + draw.size(1, 200), depth), window
+
+
 def _conv(net: Network, draw: Draw) -> None:
+    if draw.chance(0.14):
+        image, window = _unusual(draw)
+        filters, placement = draw.rounded(draw.size(1, 256)), _placement(draw, image, window, 0.5)
+        net.conv(draw.feed(net, image), filters, window, activation=draw.activation(), **placement)
+        return
     kind = draw.pick({"pointwise": 48, "spatial": 30, "stem": 13, "squeeze": 4, "grouped": 4, "patches": 1})
     depth, groups = draw.channels(), 1
     filters = draw.rounded(max(round(depth * 6 ** draw.uniform(-1, 1)), 1)) if draw.chance(0.6) else draw.channels()
@@ -55,11 +71,12 @@ def _conv(net: Network, draw: Draw) -> None:
 
 
 def _depthwise(net: Network, draw: Draw) -> None:
-    multiplier = draw.choice((2, 2, 3, 4, 8, 16)) if draw.chance(0.1) else 1
+    multiplier = draw.choice((2, 2, 3, 4, 8, 16)) if draw.chance(0.08) else 1
     image = draw.image(draw.pick({1: 4, 3: 2, draw.channels(): 4}) if multiplier > 1 else draw.channels(80))
     window = _window(draw, image, {3: 60, 5: 24, 7: 6, 9: 2, 2: 2, 1: 2, 11: 1})
-    if multiplier > 1 and draw.chance(0.4):
-        window = draw.size(2, 12), draw.size(2, 12)
+    if draw.chance(0.08):
+        image, window = _unusual(draw)
+        multiplier = draw.choice((1, 2, 4, 8, 16, 32)) if image[3] < 4 else 1
     placement = _placement(draw, image, window, 0.3)
     net.depthwise(draw.feed(net, image), window, activation=draw.activation(), multiplier=multiplier, **placement)
 
@@ -126,9 +143,11 @@ _CONV_TERMS = (
     "rows window groups",
     "rows window_height",
     "rows groups",
+    "in_rows",
     "filters:C depth:K window groups",
     "lines",
     "groups",
+    *(f"{pixels} filters:{lanes} patch groups" for pixels in ("edge_rows", "lines") for lanes in (8, 16, 32, 64)),
 )
 _DEPTHWISE_TERMS = (
     "rows channels:C window:W",
@@ -138,10 +157,17 @@ _DEPTHWISE_TERMS = (
     "rows window:W",
     "rows taps",
     "rows depth taps",
+    "rows depth multiplier:C window",
+    "rows depth multiplier:C",
     "rows",
     "lines",
     "lines window",
     "lines channels window",
+    "edge_rows channels:16 window",
+    "edge_rows channels:8 window",
+    "edge_rows channels:16 taps",
+    "edge_rows channels:8 taps",
+    "lines channels:8",
     "in_rows",
 )
 _TRANSPOSE_CONV_TERMS = (
@@ -159,6 +185,8 @@ _POOL_TERMS = (
     "rows channels:C",
     "rows taps",
     "rows window",
+    "rows window_height",
+    "in_rows",
     "rows",
 )
 _RESIZE_TERMS = ("rows channels:C", "rows", "lines", "in_rows channels:C", "in_rows")

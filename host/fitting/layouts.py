@@ -1,12 +1,12 @@
-"""Keeps the changes of layout at a timed model's edges out of its kernel's cost."""
+"""Keeps what happens at a timed model's edges, the call and any changes of layout, out of its kernel's cost."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-
-import numpy as np
+from typing import NamedTuple
 
 from host.catalog import subject
+from host.catalog.planar import call_of
 from host.fitting.regions import Sample, fit_families
 from host.measuring.trial import Pace, Trial
 from predictor import Target
@@ -18,8 +18,16 @@ from predictor.lowering.types import retyped
 from predictor.operators import family, quantities
 from predictor.operators.planar import PLANAR
 
-_REORDER = "REORDER"
-_REORDER_SPLITS = 24
+_CALL = "CALL/float32"
+# The families that stand for the edges, with how many regions each may have beyond its first.
+_EDGES = {"CALL": 0, "REORDER": 12}
+
+
+class _Edge(NamedTuple):
+    op: Operation
+    sign: int  # -1 in the graph without the kernel
+    rows: list[Sample]
+    row: int
 
 
 def lowered_networks(trials: Iterable[Trial], target: Target, rules: Collection[FusionRule]) -> list[Graph]:
@@ -32,28 +40,30 @@ def lowered_networks(trials: Iterable[Trial], target: Target, rules: Collection[
 def lowered_samples(
     trials: Iterable[Trial], target: Target, pace: Pace, invoke_ms: float, known: Mapping[str, KernelModel]
 ) -> dict[str, list[Sample]]:
-    """Each trial's kernel as the runtime runs it, less the reorders that the runtime adds around it.
+    """Each trial's kernel as the runtime runs it, less the edges.
 
     Those are costed by the `known` models or, where there are none, by a fit to the trials that timed them.
     """
     samples: dict[str, list[Sample]] = {}
-    reorders: list[tuple[Operation, str, int, int]] = []  # with the family and the row of the sample, and a sign
+    edges: dict[str, list[_Edge]] = {}
     for trial in trials:
-        measured, without, *_ = *trial.latencies_ms(pace), invoke_ms
+        measured, without, *_ = *trial.latencies_ms(pace), 0.0
         op = subject(trial.graphs[0], trial.source)
-        if op.type != _REORDER:
-            graphs = [lower(graph, target) for graph in trial.graphs]
-            op = next((n.op for n in graphs[0].nodes[::-1] if n.op.type in (op.type, PLANAR + op.type)), op)
-            row = len(samples.get(family(op), ()))
-            for sign, graph in zip((1, -1), graphs):
-                reorders += [(n.op, family(op), row, sign) for n in graph.nodes if n.op.type == _REORDER]
-        samples.setdefault(family(op), []).append(Sample(quantities(op), measured - without, measured))
-    timed = {name: rows for name, rows in samples.items() if name.startswith(_REORDER) and name not in known}
-    models = {**known, **fit_families(timed, dict.fromkeys(timed, 1.0), _REORDER_SPLITS)}
-    for name in {family(op) for op, *_ in reorders} & models.keys():
-        alike = [each for each in reorders if family(each[0]) == name]
-        costs: np.ndarray = models[name].evaluate([quantities(op) for op, *_ in alike])[0]
-        for (_, owner, row, sign), ms in zip(alike, costs.tolist()):
-            sample = samples[owner][row]
-            samples[owner][row] = sample._replace(ms=sample.ms - sign * ms)
+        graphs = [] if op.type in _EDGES else [lower(graph, target) for graph in trial.graphs]
+        nodes = graphs[0].nodes[::-1] if graphs else ()
+        op = next((node.op for node in nodes if node.op.type in (op.type, PLANAR + op.type)), op)
+        rows = samples.setdefault(family(op), [])
+        for sign, graph in zip((1, -1), graphs):
+            reorders = (node.op for node in graph.nodes if node.op.type == "REORDER")
+            for each in (call_of(len(graph.inputs), len(graph.outputs)), *reorders):
+                edges.setdefault(family(each), []).append(_Edge(each, sign, rows, len(rows)))
+        rows.append(Sample(quantities(op), measured - without, measured))
+    for name, alike in edges.items():
+        model = known.get(name)
+        if model is None and name in samples:
+            model = fit_families({name: samples[name]}, {name: 1.0}, _EDGES[alike[0].op.type])[name]
+        unmodelled = [invoke_ms * (name == _CALL)] * len(alike)
+        costs = model.evaluate([quantities(edge.op) for edge in alike])[0].tolist() if model else unmodelled
+        for (_, sign, rows, row), ms in zip(alike, costs):
+            rows[row] = rows[row]._replace(ms=rows[row].ms - sign * ms)
     return samples

@@ -15,6 +15,8 @@ from protocol import Array, Fill, Job, Result, RuntimeOptions
 
 # A runtime that takes this long over one small convolution is compiling it: even a Pi Zero's interpreter is quicker.
 SLOW_LOAD_S = 0.1
+# Runs and milliseconds. ONNX's runtimes plan their memory in the second run, and are 5-20% slow for two more.
+_WARMUP = {"onnx": (3, 0.2)}
 _POSITIVE_ONLY = ("RSQRT", "LOG")
 
 
@@ -22,7 +24,9 @@ def graph_job(graph: Graph, model_format: str, burst_ms: float = 0.4, max_runs: 
     """Short bursts are enough, since a kernel's next round tells more than its next run."""
     largest = max((sum(t.nbytes for t in (*n.op.inputs, *n.op.outputs) if t) for n in graph.nodes), default=0)
     inputs = _positive_inputs(graph) if graph.nodes[0].op.type in _POSITIVE_ONLY else {}
-    return Job(0, write_model(graph, model_format), burst_ms, 2, max_runs, inputs=inputs, activation_bytes=largest)
+    warmup = _WARMUP.get(model_format, (0, 0.0))
+    pieces = write_model(graph, model_format)
+    return Job(0, pieces, burst_ms, 2, max_runs, *warmup, inputs=inputs, activation_bytes=largest)
 
 
 def _positive_inputs(graph: Graph) -> dict[str, Array]:

@@ -129,7 +129,7 @@ def onnx_probe_trials(target: Target, precisions: Collection[str]) -> Iterator[T
             if precision in precisions:
                 source, nodes, _ = chain_of(probe, precision, scale.side)
                 parts = [_copies(part, scale.copies) for part in (nodes, nodes[:-1], nodes[-1:])]
-                rest = [_copies(_ended((), nodes[-1]), scale.copies, False)] if scale.copies > 1 else []
+                rest = [_copies(ended((), nodes[-1]), scale.copies, False)] if scale.copies > 1 else []
                 yield Trial(PROBE, source, (*parts, *rest, idle_graph()))
 
 
@@ -148,15 +148,15 @@ def chain_of(probe: Probe, precision: str, side: int = _LAUNCHES.side) -> tuple[
     return json.dumps([pattern, probe.keeps, probe.form]), nodes, before
 
 
-def _ended(nodes: Sequence[Node], last: Node) -> tuple[Node, ...]:
+def ended(nodes: Sequence[Node], last: Node) -> tuple[Node, ...]:
     """With an operator after `last` that nothing absorbs."""
     end = Node(operation("SIN", last.op.outputs), last.outputs, (last.outputs[0] + 1,))
     return (*nodes, end)
 
 
-def _copies(nodes: Sequence[Node], count: int, ended: bool = True) -> Graph:
-    if count > 1 and ended:
-        nodes = _ended(nodes, nodes[-1])
+def _copies(nodes: Sequence[Node], count: int, with_end: bool = True) -> Graph:
+    if count > 1 and with_end:
+        nodes = ended(nodes, nodes[-1])
     span = max(value for node in nodes for value in (*node.inputs, *node.outputs)) + 1
 
     def shifted(values: tuple[int, ...], copy: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import itertools
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from host.fitting.fusions import rule_of
@@ -99,9 +99,11 @@ class Schedule:
                 continue
             burst = (4.0, 60) if offer.trial.role == NETWORK else (0.4, 24)
             try:
-                return Entry(
-                    offer, [graph_job(graph, self._format, *burst) for graph in offer.trial.graphs], offer.cost_s
-                )
+                jobs = [graph_job(graph, self._format, *burst) for graph in offer.trial.graphs]
+                # Where a job warms up at all, it may do so for a tenth of the time that loading it takes.
+                warmup_ms = min(100 * self._job_s, 2.0)
+                jobs = [replace(job, warmup_ms=warmup_ms) if 0 < job.warmup_ms < warmup_ms else job for job in jobs]
+                return Entry(offer, jobs, offer.cost_s)
             except Unwritable:
                 self._learn(offer, None)
         return None
@@ -163,7 +165,7 @@ class Schedule:
             return False
         if trial.role == PROBE:
             return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
-        clean = [each.latencies_ns[0] for each in trial.rounds if self.pace.is_clean(each)]
+        clean = [self.pace.unboosted(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
         if len(clean) < (3 if trial.role == CUT else 1):
             return True
         if len(clean) == 1:

@@ -41,7 +41,10 @@ class File:
     def finish(self, graph: Graph) -> tuple[Piece, ...]:
         values = {port.id: Operand(port.name, port.tensor) for port in graph.inputs}
         self._inputs += [_declaration(operand) for operand in values.values()]
+        read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
         for op, inputs, outputs, _ in graph.nodes:
+            if outputs and read.isdisjoint(outputs):
+                continue
             operands = [t and Operand("" if i == NO_ID else values[i].name, t) for i, t in zip(inputs, op.inputs)]
             values.update(zip(outputs, map(Operand, self._operation(op, operands), op.outputs)))
         body = [

@@ -6,11 +6,12 @@ long as the next operator can take it so, and otherwise pays for a REORDER kerne
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, Callable, NamedTuple, Optional
 
 from ..builder import Value
-from ..graph import NO_ID, Graph, Operation
-from ..operators import OPERATORS, precision
+from ..graph import NO_ID, Constant, Graph, Operation
+from ..operators import OPERATORS, precision, quantities
 from ..operators.planar import PLANAR
 from ..target import Target
 from .draft import Draft, rewrite
@@ -70,14 +71,14 @@ def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
 
 
 def _wherever_possible(op: Operation, arrival: Arrival, block: int) -> Layouts:
-    """Runtimes whose pointwise kernels, pools and joins take any layout."""
+    """Runtimes whose own layout is NHWC, and whose pointwise kernels, pools and joins take any."""
     if op.type in (*_CONVOLUTIONS, "TRANSPOSE_CONV"):
         reads_planes = op.type == "CONV_2D" and op.inputs[0].shape[-1] <= 3 and not any(arrival.packed)
         return _FIRST_LAYER if reads_planes and precision(op) != "int8" else _PACKED
     if op.type in (*_POOLS, *_RESIZES) and precision(op) == "int8":
         return _PACKED
     follows = op.type in POINTWISE or op.type in (*_POOLS, *_RESIZES, "BATCH_NORM", "CONCATENATION", "MEAN", "PAD")
-    return _PACKED if follows and any(arrival.packed) and len(op.outputs[0].shape) == 4 else _PLAIN
+    return _PACKED if follows and any(arrival.packed) and len(op.outputs[0].shape) in (3, 4) else _PLAIN
 
 
 def _policy(op: Operation, target: Target) -> Optional[Policy]:
@@ -100,43 +101,70 @@ class _Packer:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._packed: set[int] = set()
-        self._twins: dict[int, Value] = {}  # the same value in the other layout
+        self._twins: dict[tuple[int, bool], Value] = {}  # the same value in the other layout
 
-    def in_layout(self, draft: Draft, value: Any, packed: bool) -> Any:
+    def in_layout(self, draft: Draft, value: Any, packed: bool, as_pixels: bool = False) -> Any:
+        """`as_pixels` unpacks into NHWC. Packing takes that as well, so a transpose before it is not needed."""
         if not value or value.id == NO_ID or (value.id in self._packed) == packed or len(value.shape) < 3:
             return value
-        if value.id not in self._twins:
+        if (value.id, as_pixels) not in self._twins:
             batch, channels, *space = value.shape
             image = value.tensor._replace(shape=(batch, *space, channels))
-            # Packing takes pixels as well as planes, so a transpose before it is not needed.
             source = draft.source(value, "TRANSPOSE") if packed else None
             read = source[1][0] if source and source[0].inputs[1].ints == _TO_PLANES else value
-            made = draft.place(Operation("REORDER", (image,), (image,), {"packs": packed}), [read])[0]
-            self._twins[value.id] = Value(made.id, value.tensor)
+            op = Operation("REORDER", (image,), (image,), {"packs": packed})
+            is_nhwc = as_pixels or read is not value or 1 in (channels, prod(space))
+            if is_nhwc and _policy(op, self._target) is _wherever_possible:
+                op = _as_view(op)
+            made = draft.place(op, [read])[0]
+            self._twins[value.id, as_pixels] = Value(made.id, image if as_pixels else value.tensor)
             self._packed.update([made.id] * packed)
-        return self._twins[value.id]
+        return self._twins[value.id, as_pixels]
 
     def step(self, draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
         if op.type == "REORDER":
             return [Value(operands[0].id, op.inputs[0] if op.options["packs"] else op.outputs[0])]
         if op.type == "TRANSPOSE" and operands[0].id in self._packed and op.inputs[1].ints == _TO_PIXELS:
-            return [Value(self.in_layout(draft, operands[0], False).id, op.outputs[0])]
+            return [self.in_layout(draft, operands[0], False, as_pixels=True)]
         if op.type in _CONVOLUTIONS or op.type in _POOLS:
             operands[0] = _without_padding(draft, operands[0])
-        data = OPERATORS[op.type].data if op.type in WINDOWS else 0
-        computed = [
-            value for value in operands[data : data + 1 if op.type in WINDOWS else None] if value and value.id != NO_ID
-        ]
+        images = [operands[OPERATORS[op.type].data]] if op.type in WINDOWS else operands
+        computed = [value for value in images if value and value.id != NO_ID]
         policy, layouts = _policy(op, self._target), _PLAIN
         if policy and computed:
             alone = bool(draft.source(computed[0], *_CONVOLUTIONS)) and draft.readers[computed[0].id] == 1
             arrival = Arrival([value.id in self._packed for value in computed], not draft.source(computed[0]), alone)
             layouts = policy(op, arrival, self._target.channel_block)
-            if layouts == _PLAIN and PLANAR + op.type in OPERATORS:
-                op = op.replace(type=PLANAR + op.type)
+        if policy and layouts == _PLAIN and PLANAR + op.type in OPERATORS:
+            op = op.replace(type=PLANAR + op.type)
+        elif policy is _in_blocks and layouts == _PACKED and op.type == "CONV_2D":
+            op = _in_whole_blocks(op, self._target.channel_block)
+        elif op.type == "RESHAPE" or (layouts == _PLAIN and self._target.runtime == "openvino" and _is_contiguous(op)):
+            op = _as_view(op)
         results = draft.place(op, [self.in_layout(draft, v, layouts.takes_packed and v in computed) for v in operands])
         self._packed.update(value.id for value in results if layouts.gives_packed)
         return results
+
+
+def _as_view(op: Operation) -> Operation:
+    return op.replace(type="RESHAPE", options={"aliases": True})
+
+
+def _is_contiguous(op: Operation) -> bool:
+    """Whether its parts lie end to end in the whole, so that a runtime can let them share its memory."""
+    if op.type == "CONCATENATION" or (op.type == "GATHER" and op.inputs[1].constant and op.inputs[1].size == 1):
+        return prod(op.inputs[0].shape[: op.options.get("axis", 0)]) == 1
+    return op.type in ("SPLIT", "SPLIT_V") and quantities(op)["runs"] == len(op.outputs)
+
+
+def _in_whole_blocks(op: Operation, block: int) -> Operation:
+    """A packed input has its channels padded, and the kernel multiplies the padding too."""
+    image, weights, *rest = op.inputs
+    if image.shape[3] % block == 0:
+        return op
+    depth = image.shape[3] + -image.shape[3] % block
+    padded = weights._replace(shape=(*weights.shape[:3], depth), constant=Constant())
+    return op.replace(inputs=(image._replace(shape=(*image.shape[:3], depth)), padded, *rest))
 
 
 def _without_padding(draft: Draft, image: Value) -> Value:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Optional, Sequence
 
 from ..builder import Value
-from ..graph import NO_ID, Constant, Graph, Operation, Shape
+from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Shape, constant
 from ..operators import OPERATORS, elementwise, planar, windows
 from .draft import Draft, fixed, holds, ints, rewrite
 
@@ -15,6 +16,8 @@ WINDOWS = frozenset(
 POINTWISE = frozenset({*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"})
 # A transpose that only changes the layout says which way. Those out of a window operator are pushed on.
 _IN, _OUT = "in", "out"
+# By the axis that they put the channels on, the two changes of layout: of an image, and of one with grouped channels.
+_ORDERS = {1: ([0, 3, 1, 2], [0, 3, 4, 1, 2]), 3: ([0, 2, 3, 1], [0, 3, 4, 1, 2])}
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "ARG_MAX", "ARG_MIN")
 # The operands that hold one entry for each axis, and those that name axes.
 _BY_AXIS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2), "STRIDED_SLICE": (1, 2, 3), "TILE": (1,)}
@@ -36,14 +39,38 @@ def to_planes(draft: Draft, x: Value, rank: int = 4) -> Value:
 
 def as_pixels(graph: Graph) -> Graph:
     """A plane-form graph with NHWC images throughout, its own inputs and outputs included."""
-    return _settle(rewrite(graph, _unwrap))._replace(form="pixels")
+    if holds(graph, "REORDER"):
+        graph = _settle(rewrite(_fed_in_order(graph, [0, 2, 3, 1]), _unwrap))
+    return graph._replace(form="pixels")
 
 
 def as_planes(graph: Graph) -> Graph:
     """The graph as an ONNX file would hold it."""
-    if graph.form == "pixels" and holds(graph, "BATCH_NORM", *WINDOWS):
-        graph = _settle(rewrite(graph, _wrap))
+    if graph.form == "pixels" and any(_reads_pixels(node.op) for node in graph.nodes):
+        graph = _settle(rewrite(_fed_in_order(graph, [0, 3, 1, 2]), _wrap))
     return graph._replace(form="planes")
+
+
+def on_planes(graph: Graph) -> Graph:
+    """A graph of operators that take any layout, with its NHWC inputs turned into NCHW."""
+    return _settle(_fed_in_order(graph, [0, 3, 1, 2]))
+
+
+def _fed_in_order(graph: Graph, order: list[int]) -> Graph:
+    """With its images arriving in another layout. Not if it transposes any itself: its inputs may be in either."""
+    if any(node.op.type == "TRANSPOSE" and len(node.op.inputs[0].shape) == 4 for node in graph.nodes):
+        return graph
+    back = constant([order.index(axis) for axis in range(4)])
+    spare = itertools.count(max((value for value, _ in graph.tensors()), default=0) + 1)
+    ports, first = [], []
+    for port in graph.inputs:
+        if len(port.tensor.shape) == 4:
+            fed = Port(port.name, next(spare), port.tensor._replace(shape=_permuted(port.tensor.shape, order)))
+            op = Operation("TRANSPOSE", (fed.tensor, back), (port.tensor,), {"layout": _OUT})
+            first.append(Node(op, (fed.id, NO_ID), (port.id,)))
+            port = fed
+        ports.append(port)
+    return graph._replace(nodes=(*first, *graph.nodes), inputs=tuple(ports))
 
 
 def _unwrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
@@ -56,8 +83,12 @@ def _unwrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[V
     return [draft.transpose(x, (0, len(shape) - 1, *range(1, len(shape) - 1)), layout=_OUT)]
 
 
+def _reads_pixels(op: Operation) -> bool:
+    return op.type in WINDOWS or (op.type == "BATCH_NORM" and op.options["axis"] == 3)
+
+
 def _wrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
-    if op.type not in WINDOWS and (op.type != "BATCH_NORM" or op.options["axis"] != 3):
+    if not _reads_pixels(op):
         return None
     data = OPERATORS[op.type].data
     x = draft.transpose(operands[data], (0, 3, 1, 2), layout=_IN)
@@ -112,6 +143,8 @@ def merge_transposes(draft: Draft, op: Operation, operands: list[Any]) -> Option
 
 
 def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    if op.type in ("TRANSPOSE", "RESHAPE") and (shuffled := _shuffle_step(draft, op, operands[0])):
+        return [shuffled]
     if op.type == "TRANSPOSE":
         return merge_transposes(draft, op, operands)
     if op.type == "RESHAPE":
@@ -154,6 +187,28 @@ def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Val
     )
     sunk = op.replace(inputs=tuple(value.tensor for value in moved), outputs=outputs, options=options)
     return [draft.transpose(value, after, layout=_OUT) for value in draft.place(sunk, moved)]
+
+
+def _shuffle_step(draft: Draft, op: Operation, x: Value) -> Optional[Value]:
+    """A channel shuffle splits the channels in two axes, swaps those and joins them, which works in either layout."""
+    pending, shape = _pending(draft, x), op.outputs[0].shape
+    if not pending or sorted((len(x.shape), len(shape))) not in ([4, 5], [5, 5]):
+        return None
+    source, order = pending
+    axis = draft.source(x)[0].options.get("channels") or (1 if order[1] == 3 else 3)
+    if order not in _ORDERS[axis]:
+        return None
+    after = _ORDERS[axis][len(shape) - 4]
+    if x.shape[:axis] != shape[:axis] or x.shape[len(x.shape) - 3 + axis :] != shape[len(shape) - 3 + axis :]:
+        return None
+    swap = [0, 1, 2, 4, 3] if axis == 1 else [0, 2, 1, 3, 4]
+    if op.type == "RESHAPE":
+        source = draft.reshape(source, _permuted(shape, [after.index(each) for each in range(len(after))]))
+    elif [order[each] for each in op.inputs[1].ints] == [swap[each] for each in order]:
+        source = draft.transpose(source, swap)
+    else:
+        return None
+    return draft.transpose(source, after, layout=_OUT, channels=axis)
 
 
 def _permuted(shape: Shape, order: Sequence[int]) -> Shape:

@@ -76,6 +76,8 @@ def quantities(op: Operation) -> Quantities:
         size = prod(tensor.shape)
         out += size
         activation_bytes += size * ITEM_BYTES.get(tensor.dtype, 1)
+    if "aliases" in op.options:  # a view that moves nothing
+        activation_bytes = 0
     source = op.inputs[row.data].shape if op.inputs and op.inputs[row.data] is not None else ()
     result = op.outputs[0].shape if op.outputs else ()
     named = row.quantities(op)

@@ -39,6 +39,8 @@ def _recurrent(op: Operation) -> Quantities:
 OPERATORS = {
     # Moves an image into or out of the layout that window operators run in.
     "REORDER": Operator(quantities=_reorder, keeps_scale=True),
+    # No model holds it. Its times tell what a call and each input and output cost, apart from any kernel.
+    "CALL": Operator(quantities=lambda op: dict(op.options)),
     "BATCH_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"] + 1)),
     "INSTANCE_NORM": Operator(quantities=lambda op: _runs(op, 2)),
     "LAYER_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"])),

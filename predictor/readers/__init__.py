@@ -81,3 +81,6 @@ def read_model(source: ModelSource, shapes: Shapes = None, signature: Optional[s
         return reader.read(data, Request(shapes, signature, folder))
     except ModelError as error:
         raise ModelError(f"{source_name(source)}: {error}", error.may_still_run) from error
+    except ModuleNotFoundError as error:
+        cause = f"reading {source_name(source)} needs the {error.name} package"
+        raise ModelError(f"{cause}\n  Install it: pip install {error.name}") from error
