@@ -1,6 +1,6 @@
 """A suite of ten real models on two agents: reruns with no change, then three planted faults.
 
-LATHOST_CORPUS=... python scripts/suites_shelf.py [--reruns 30] [--keep DIR]
+LATHOST_CORPUS=... python scripts/suites_shelf.py [--reruns 30] [--folder DIR] [--no-faults]
 """
 
 import argparse
@@ -33,6 +33,7 @@ OTHERS = (
     *("autoencoder_toycar_f32", "blazeface_front_int8", "blazeface_short_range_f16", "hand_recrop_f32"),
     *("mobilenet_v1_050_160_uint8", "vww_96_int8", "yolo_face_int8"),
 )
+FILES = {name: Path(f"{name}.tflite") for name in (ALTERED, UNRUNNABLE, SLOWED, *OTHERS)}
 
 
 def lathost(*args: str) -> str:
@@ -92,35 +93,39 @@ def a_tenth_slower(data: bytes) -> tuple[bytes, float]:
     return min(zip(versions, slowdowns), key=lambda pair: abs(pair[1] - 0.1))
 
 
-def run(corpus: Path, reruns: int, agents: list[RunningAgent]) -> bool:
-    files = {name: Path(f"{name}.tflite") for name in (ALTERED, UNRUNNABLE, SLOWED, *OTHERS)}
-    for file in files.values():
-        shutil.copyfile(corpus / "everyday" / file, file)
-    lathost("check", "suite.toml", "--init", *map(str, files.values()))
+def start(corpus: Path, agents: list[RunningAgent]) -> None:
+    """Makes the repository and its baselines, or points an earlier run's at the new agents."""
+    new = not Path("suite.toml").exists()
+    if new:
+        for file in FILES.values():
+            shutil.copyfile(corpus / "everyday" / file, file)
+        lathost("check", "suite.toml", "--init", *map(str, FILES.values()))
+        subprocess.run(["git", "init", "-q"], check=True)
     models = Path("suite.toml").read_text().partition("[models.")
     targets = "".join(f'[targets.agent{n}]\ndevice = "{agent.spec}"\n' for n, agent in enumerate(agents, 1))
     Path("suite.toml").write_text(targets + "".join(models[1:]))
-    subprocess.run(["git", "init", "-q"], check=True)
-    commit("Start")
-    assert all(cell["accuracy"] == "pass" and cell["verdict"] == "no baseline" for cell in check())
+    commit("Name the agents")
+    assert not new or all(cell["accuracy"] == "pass" and cell["verdict"] == "no baseline" for cell in check())
 
+
+def rerun(count: int) -> bool:
     started, cells = time.monotonic(), []
-    for number in range(reruns):
+    for number in range(count):
         commit(f"Change nothing ({number + 1})")
         cells += check()
     alarms = [cell for cell in cells if cell["failed_stage"] or cell["verdict"] != "similar"]
-    if cells:
-        changes, noises = (np.abs([cell[key] or 0 for cell in cells]) for key in ("change", "noise"))
-        print(f"{reruns} reruns, {len(cells)} cells, {(time.monotonic() - started) / reruns:.1f} s a run: ", end="")
-        print(f"{len(alarms)} verdicts other than similar", *alarms, sep="\n")
-        print(
-            f"change: median {np.median(changes):.1%}, most {changes.max():.1%}; median noise {np.median(noises):.1%}"
-        )
+    changes, noises = (np.abs([cell[key] or 0 for cell in cells]) for key in ("change", "noise"))
+    print(f"{count} reruns, {len(cells)} cells, {(time.monotonic() - started) / count:.1f} s a run: ", end="")
+    print(f"{len(alarms)} verdicts other than similar", *alarms, sep="\n")
+    print(f"change: median {np.median(changes):.1%}, most {changes.max():.1%}; median noise {np.median(noises):.1%}")
+    return not alarms
 
-    slower, slowdown = a_tenth_slower(files[SLOWED].read_bytes())
-    files[SLOWED].write_bytes(slower)
-    files[ALTERED].write_bytes(with_altered_weights(files[ALTERED].read_bytes()))
-    shutil.copyfile(corpus / "unrunnable" / "keyword_scrambled_8bit_svdf.tflite", files[UNRUNNABLE])
+
+def plant_faults(corpus: Path) -> bool:
+    slower, slowdown = a_tenth_slower(FILES[SLOWED].read_bytes())
+    FILES[SLOWED].write_bytes(slower)
+    FILES[ALTERED].write_bytes(with_altered_weights(FILES[ALTERED].read_bytes()))
+    shutil.copyfile(corpus / "unrunnable" / "keyword_scrambled_8bit_svdf.tflite", FILES[UNRUNNABLE])
     bad = commit("Plant three faults")
     planted = {ALTERED: "accuracy", UNRUNNABLE: "prepare", SLOWED: "performance"}
     right = all(cell["failed_stage"] == planted.get(cell["model"]) for cell in check())
@@ -130,23 +135,24 @@ def run(corpus: Path, reruns: int, agents: list[RunningAgent]) -> bool:
     right &= all(cell["layers"][0]["name"] == "planted" for cell in failed if cell["model"] == SLOWED)
     print(lathost("history", "--html", "history.html"))
     print(f"planted slowdown {slowdown:+.1%}; all three faults caught and blamed on both agents, and no other: {right}")
-    return right and not alarms
+    return right
 
 
 def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--reruns", type=int, default=30)
-    parser.add_argument("--keep", type=Path, help="copy the repository, with its dashboard, here")
+    parser.add_argument("--folder", type=Path, help="keep the repository here, and go on with it if it exists")
+    parser.add_argument("--no-faults", action="store_true", help="stop after the reruns, to go on later")
     args = parser.parse_args()
-    corpus, home = Path(os.environ["LATHOST_CORPUS"]).resolve() / "models", Path.cwd()
-    with tempfile.TemporaryDirectory() as folder, RunningAgent(f"{folder}/a") as a, RunningAgent(f"{folder}/b") as b:
-        os.environ.update(LATHOST_PAIRING_CODE=f"{a.code},{b.code}", XDG_CONFIG_HOME=folder)
+    corpus = Path(os.environ["LATHOST_CORPUS"]).resolve() / "models"
+    with tempfile.TemporaryDirectory() as scratch, RunningAgent(f"{scratch}/a") as a, RunningAgent(f"{scratch}/b") as b:
+        os.environ.update(LATHOST_PAIRING_CODE=f"{a.code},{b.code}", XDG_CONFIG_HOME=scratch)
+        folder = args.folder or Path(scratch, "project")
+        folder.mkdir(exist_ok=True)
         os.chdir(folder)
-        passed = run(corpus, args.reruns, [a, b])
-        os.chdir(home)
-        if args.keep:
-            shutil.copytree(folder, args.keep, ignore=shutil.ignore_patterns("a", "b"))
-    return int(not passed)
+        start(corpus, [a, b])
+        passed = [not args.reruns or rerun(args.reruns), args.no_faults or plant_faults(corpus)]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -90,4 +90,6 @@ def _chart(history: History, standing: Standing) -> Html:
         when = datetime.fromtimestamp(commit.committed_s, timezone.utc)
         ticks.append((float(index), f"{when:%d %b %y}" if by_date else commit.hash[:7] or f"{when:%a %H:%M}"))
     across = Axis(f"{len(rows):,} result{'s' * (len(rows) > 1)} in commit order", ticks=ticks)
-    return chart(standing.cell.model, series, across, Axis("ms"))
+    commit, newest = standing.newest
+    untimed = f"Not timed at {commit}: {newest.failed_stage} failed." if newest.latency_ms is None else None
+    return chart(standing.cell.model, series, across, Axis("ms"), untimed)

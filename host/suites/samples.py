@@ -17,7 +17,7 @@ from protocol import Job, RuntimeOptions
 Sample = dict[str, np.ndarray]  # one run's inputs or outputs, by their slots' first names
 
 # Runs in one request: enough to hide a round trip, few enough that large outputs do not pile up.
-_CHUNK = 32
+CHUNK = 32
 
 
 def by_slot(arrays: Mapping[str, np.ndarray], slots: Sequence[Slot]) -> tuple[Sample, list[str]]:
@@ -103,8 +103,8 @@ def with_inputs(job: Job, sample: Sample) -> Job:
 def run_samples(device: Device, options: RuntimeOptions, job: Job, samples: Sequence[Sample]) -> Iterator[Sample]:
     """Each sample's numeric outputs, as the runtime gives them. Raises UserError if the model does not run."""
     once = replace(job, want_outputs=True, min_runs=0, max_runs=0, warmup_runs=0, timeout_s=600)
-    for start in range(0, len(samples), _CHUNK):
-        jobs = [replace(with_inputs(once, sample), id=i) for i, sample in enumerate(samples[start : start + _CHUNK])]
+    for start in range(0, len(samples), CHUNK):
+        jobs = [replace(with_inputs(once, sample), id=i) for i, sample in enumerate(samples[start : start + CHUNK])]
         for result in device.run(options, jobs, wait_for_cool=False):
             if result.error:
                 raise UserError(f"it does not run on {device.spec}: {result.error}")

@@ -1,0 +1,70 @@
+"""`lathost tune`"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from host.commands import arguments
+from host.devices import open_device
+from host.suites.compare import percentage
+from host.terminal import print_json, print_table, printable, say
+from host.tuning import results
+from host.tuning.search import Budget
+from host.tuning.space import LATENCY, SIZE
+from host.tuning.tune import read_split, tune
+from predictor import Predictor
+
+
+def _share(text: str) -> float:
+    try:
+        return percentage(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {error}") from error
+
+
+def _size_bytes(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmg])(i?))?b?\s*", text.lower())
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 500KB or 1.5MiB")
+    return float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a float .tflite")
+    parser.add_argument("--predictor", required=True, metavar="FILE")
+    parser.add_argument("--data", required=True, type=Path, metavar="FILE.npz", help="inputs, and optionally `labels`")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument(
+        "--max-error", type=_share, default=0.01, metavar="PERCENT", help="output error or top-1 loss (default: 1%%)"
+    )
+    parser.add_argument("--max-size", type=_size_bytes, default=float("inf"), metavar="500KB", help="of the file")
+    parser.add_argument("--minimise", "--minimize", choices=(LATENCY, SIZE), default=LATENCY, help="default: latency")
+    parser.add_argument("--device", help="default: the one that the predictor was made on")
+    arguments.add_settings(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    predictor = Predictor.load(args.predictor)
+    arguments.require_settings(args, predictor.target)
+    results.earlier_results(args.output, args.model)
+    split = read_split(args.model, args.data, predictor)
+    budget = Budget(args.max_error, args.max_size, args.minimise)
+    with ExitStack() as stack:
+        spec = args.device or predictor.target.device
+        device = stack.enter_context(open_device(spec, agent_args=arguments.allowances(args)))
+        host = device if device.is_local else stack.enter_context(open_device())
+        tuned = tune(args.model.read_bytes(), split, predictor, budget, host, device)
+    results.write_results(tuned, args.model, predictor.target, args.output)
+    if args.json:
+        print_json(results.as_json(tuned, args.model))
+    else:
+        print_table(results.header(tuned), results.rows(tuned, args.model), results.RIGHT)
+        print(f"\n{results.method(tuned)}\n{results.conclusion(tuned, args.model)}")
+    for cause, count in tuned.obstacles.most_common(5):
+        say(printable(f"left out {count} mix{'es' * (count > 1)}: {cause}"))
+    say(f"wrote {args.output / results.PAGE_NAME}")
+    return int(not tuned.variants and len(tuned.original.model) > budget.max_bytes)
