@@ -218,6 +218,7 @@ class Device:
             if waited_s > RECONNECT_S:
                 break
             self._closed.wait(min(2.0, 0.1 + waited_s / 4))
+        self._closed.set()  # a caller that goes on to its next model must not wait all over again
         raise UserError(f"lost {self.spec}: {cause}", "Check that its agent is running, then repeat the command.")
 
     def _require_same_target(self, before: DeviceInfo) -> None:
