@@ -84,11 +84,13 @@ def describe(op: Operation) -> dict[str, Any] | None:
     if kind in ("conv", "dwconv", "maxpool", "avgpool"):
         if kind == "conv" and op.inputs[1].shape[3] != source[3]:
             return None  # it has no groups
+        if kind == "dwconv" and result[3] != source[3]:
+            return None  # nor a depth multiplier
         window = prod(op.options.get("window") or op.inputs[1].shape[1:3]) ** 0.5
         stride = prod(op.options.get("stride", (1, 1))) ** 0.5
         attributes = {"ks": [window, window], "strides": [1, stride, stride, 1]}
         if "conv" in kind:  # it works out the arithmetic from the input's size, as if padded
-            sources = [[1, result[1] * stride, result[1] * stride, (source if kind == "conv" else result)[3]]]
+            sources = [[1, result[1] * stride, result[1] * stride, source[3]]]
     elif kind == "fc":
         units, depth = op.inputs[1].shape
         if op.outputs[0].size != units:
@@ -117,7 +119,7 @@ def to_ir(graph: Graph, predictor: Predictor, wanted: str) -> dict[str, Any]:
     """The graph in nn-Meter's IR, with the predictor's fusions applied and only the kernels of one precision typed."""
     absorbed = predictor.splitter.absorbed(graph)
     made_by = {port.id: ["input"] for port in graph.inputs}
-    blank = {"attr": {}, "input_shape": [], "output_shape": []}
+    blank: dict[str, Any] = {"attr": {}, "input_shape": [], "output_shape": []}
     nodes: dict[str, Any] = {"input": {"attr": {**blank, "type": "Placeholder"}, "inbounds": []}}
     for index, node in enumerate(graph.nodes):
         names = list(dict.fromkeys(name for value in node.inputs for name in made_by.get(value, ())))
@@ -139,7 +141,7 @@ class Peer:
     def _ask(self, command: str, request: object) -> Any:
         worker = [self._python, "-W", "ignore", Path(__file__).with_name("peer_worker.py"), command, self.folder]
         home = {**os.environ, "HOME": str(self.folder), "USERPROFILE": str(self.folder)}
-        done = subprocess.run(worker, input=json.dumps(request), env=home, text=True, capture_output=True)
+        done = subprocess.run([*map(str, worker)], input=json.dumps(request), env=home, text=True, capture_output=True)
         if done.returncode:
             raise RuntimeError(f"nn-Meter failed:\n{done.stderr[-2000:]}")
         return json.loads(done.stdout)

@@ -53,4 +53,5 @@ def predict(folder: Path, graphs: list[tuple[str, dict]]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     results, sys.stdout = sys.stdout, sys.stderr  # nn-Meter logs to stdout
-    json.dump({"train": train, "predict": predict}[sys.argv[1]](Path(sys.argv[2]), json.load(sys.stdin)), results)
+    command: Any = {"train": train, "predict": predict}[sys.argv[1]]
+    json.dump(command(Path(sys.argv[2]), json.load(sys.stdin)), results)

@@ -43,14 +43,18 @@ def split(rows: Rows, count: int, seed: str) -> tuple[Rows, Rows]:
 
 
 def fitted(rows: Rows) -> Predictor:
-    return fit_whole_models(*zip(*rows), Target())
+    return fit_whole_models([graph for graph, _ in rows], [ms for _, ms in rows], Target())
+
+
+def adapted(base: Predictor, rows: Rows) -> Predictor:
+    return adapt_to_models(base, [graph for graph, _ in rows], [ms for _, ms in rows], Target())
 
 
 def figures(predictor: Predictor, unseen: Rows) -> list[float]:
     """In the order of FIGURES, from the predictor as its file holds it. A refused model is a miss."""
     predictions = Predictor.from_json(predictor.to_json()).predict_many([graph for graph, _ in unseen], partial=True)
     pairs = [(ms, None if each.unmeasured else each) for (_, ms), each in zip(unseen, predictions)]
-    scored = score((ms, each and each.latency_ms) for ms, each in pairs)
+    scored = score((ms, each.latency_ms if each else None) for ms, each in pairs)
     return [
         scored.hits,
         scored.mean_error or 0.0,
@@ -107,7 +111,7 @@ def adapt(data: Path, splits: int) -> None:
                 times = {id(graph): ms for graph, ms in phones[other]}
                 base = fitted([(graph, times[id(graph)]) for graph, _ in seen])
                 runs["fit"].append(figures(fitted(seen[:FEW]), unseen))
-                runs["adapt"].append(figures(adapt_to_models(base, *zip(*seen[:FEW]), Target()), unseen))
+                runs["adapt"].append(figures(adapted(base, seen[:FEW]), unseen))
         lines += [[f"{kind}, {len(phones)} phones", way, *averaged(found)] for way, found in runs.items()]
     print_table(("models", "command", *FIGURES), lines, right=range(2, 8))
 

@@ -174,7 +174,7 @@ def test_adapting_to_a_sweep_undoes_a_wrong_speed_and_keeps_what_the_sweep_lacks
 
 
 def test_adapt_measures_a_real_device(swept, tmp_path, capsys):
-    arguments = "--device", "local", "--budget", "3s", "--workspace", tmp_path / "w", "-o", tmp_path / "p.json"
+    arguments = "--device", "local", "--budget", "10s", "--workspace", tmp_path / "w", "-o", tmp_path / "p.json"
     assert run("adapt", swept / "predictor.json", *arguments) == 0
     base, adapted = Predictor.load(swept / "predictor.json"), Predictor.load(tmp_path / "p.json")
     assert adapted.target == base.target and adapted.evidence["adapted_from"] == str(base.target)

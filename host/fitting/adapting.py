@@ -83,7 +83,7 @@ def adapt_to_models(
 
     membership = np.pad(np.repeat(np.eye(len(names)), len(_KINDS), axis=1), ((0, 0), (0, 1)))
     by_family, (_, spreads) = factors.values[:-1].reshape(len(names), -1).tolist(), doubts(factors, membership)
-    models = {name: _rescaled(base.kernels[name], *found) for name, *found in zip(names, by_family, spreads)}
+    models = {name: _rescaled(base.kernels[name], by_family[i], spreads[i]) for i, name in enumerate(names)}
     speed = float(np.median(flat @ factors.values / flat.sum(1)))
     context = replace(_slowed(base.context, speed), invoke_ms=significant(call_ms * float(factors.values[-1])))
     own_half = float(np.median([each.high_ms / each.latency_ms - 1 for each in predictions]))
