@@ -61,6 +61,9 @@ def test_the_starter_passes_and_then_catches_other_weights_until_they_are_record
     assert "over the limit of 0.5%" in cells["good", "local"]["message"]
     assert cli.run(["check", "suite.toml", "--record"]) == 0
     assert check(capsys, None)[1]["good", "local"]["accuracy"] == "pass"
+    np.savez("suite-expected/good.npz", from_training=[1.0])
+    assert cli.run(["check", "suite.toml", "--record"]) == 1
+    assert list(np.load("suite-expected/good.npz")) == ["from_training"]
 
 
 def test_faults_stay_in_their_cells_on_two_agents_and_reach_every_report(tmp_path, capsys, monkeypatch):
@@ -143,6 +146,18 @@ def test_a_predictor_stands_in_for_a_board(tmp_path, capsys, swept):
     status, cells = check(capsys, suite)
     assert (status, cells["m", "ci"]["verdict"], cells["m", "ci"]["predicted"]) == (1, "regressed", True)
     assert "256x3x3x16" in cells["m", "ci"]["layers"][0]["after"]
+
+
+def test_a_board_that_dies_is_waited_for_once_and_not_for_each_model(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("host.devices.device.RECONNECT_S", 0.0)
+    with RunningAgent(tmp_path / "a") as agent:
+        monkeypatch.setenv("LATHOST_PAIRING_CODE", agent.code)
+        with open_device(agent.spec) as device:
+            device.runtime("tflite")
+            agent.kill()
+            outcomes = run_on(tmp_path, 'targets.a = {}\nmodels.other.path = "good.tflite"', {"a": device})
+    assert [outcome.record.message.partition(":")[0] for outcome in outcomes] == ["lost 127.0.0.1"] * 2
+    assert capsys.readouterr().err.count("reconnecting") == 1
 
 
 def run_on(tmp_path, text, devices):

@@ -63,6 +63,7 @@ def test_a_suite_is_a_matrix_less_its_skips(tmp_path):
         SUITE.replace("\n", "\r"),
         "\ufeff" + SUITE,
         SUITE.replace("\n", "  \n\n"),
+        SUITE.replace("= 30", '= "30.0"').replace("= 7", '= "7"'),
         SUITE.replace("max_error", "Max-Error").replace("[targets", "[Targets").replace("[models", "[MODELS"),
         SUITE.replace('["big"]', '"BIG;"').replace("{ pi4 =", "{ Pi4 ="),
         SUITE.replace("1.5%", "1,5 %").replace("[1, 96, 96, 3]", '"1X96x96x3"').replace('"f0"', '"0xF0"'),

@@ -70,9 +70,9 @@ def _count(value: object) -> int:
 
 
 def _number(value: object, most: float, wanted: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= most:
+    if not re.fullmatch(r"\d+(\.\d*)?(e[-+]?\d+)?", str(value)) or not 0 < float(str(value)) <= most:
         raise ValueError(wanted)
-    return float(value)
+    return float(str(value))
 
 
 def _milliseconds(value: object) -> dict[str, float]:

@@ -11,10 +11,8 @@ from host.errors import UserError
 from host.suites.compare import Comparison
 from host.suites.suite import Cell
 from host.suites.workload import Workload
-from host.workspace.history import STAGES, Baseline, Commit, Record
+from host.workspace.history import FAILED, IDLE, STAGES, Baseline, Commit, Record
 from predictor import LathostError
-
-PASS, FAILED, IDLE = "pass", "failed", "idle"
 
 
 @dataclass

@@ -14,13 +14,13 @@ from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.layers import measure_kernels
 from host.suites.changes import Timer, changed_layers
 from host.suites.interface import read_interface
-from host.suites.outcome import PASS, Outcome
+from host.suites.outcome import Outcome
 from host.suites.samples import made_up
 from host.suites.verdicts import BAND, RESOLUTION_MS, Change, Timing, against_stored, drift, duel, measure_again
 from host.suites.workload import Workload
 from host.sweeping.cut import alone
 from host.terminal import format_ms
-from host.workspace.history import IMPROVED, NO_BASELINE, PERFORMANCE, REGRESSED, SIMILAR
+from host.workspace.history import IMPROVED, NO_BASELINE, PASS, PERFORMANCE, REGRESSED, SIMILAR
 from host.writers import Unwritable
 from predictor import LathostError, Predictor, read_model
 from predictor.graph import Operation
@@ -48,9 +48,10 @@ def time_cells(device: Device, options: RuntimeOptions, outcomes: Sequence[Outco
             outcome.update(**timing._replace(latency_ms=min(timing.latency_ms, _timing(outcome).latency_ms))._asdict())
     for outcome, job in zip(outcomes, jobs):
         if not outcome.failed:
-            old, change = _old_version(outcome), None
-            with suppress(UserError, LathostError):  # the baseline is of another format, or no longer loads
-                change = duel(device, options, _job(outcome, old, model_format), job) if old else None
+            old, rival = _old_version(outcome), None
+            with suppress(UserError, LathostError):  # the baseline is of another format
+                rival = _job(outcome, old, model_format) if old else None
+            change = duel(device, options, rival, job) if rival else None
             _judge(outcome, old, change, partial(measure_kernels, device, options), accept)
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 from host.suites.compare import format_share
-from host.suites.outcome import FAILED, IDLE, Outcome
 from host.terminal import format_ms, printable
-from host.workspace.history import ACCURACY, STAGES, Commit, LayerChange, Record
+from host.workspace.history import ACCURACY, FAILED, IDLE, STAGES, Commit, LayerChange, Record
+
+if TYPE_CHECKING:  # `history` starts a third sooner without the code that runs models
+    from host.suites.outcome import Outcome
 
 VERSION = 1
 HEADER = ("model", "target", *STAGES, "error", "latency", "change", "verdict")

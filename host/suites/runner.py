@@ -20,13 +20,13 @@ from host.devices import Device, open_device
 from host.errors import UserError
 from host.measuring.targets import target_of
 from host.suites.compare import compare, require_numbers
-from host.suites.outcome import IDLE, PASS, Outcome
+from host.suites.outcome import Outcome
 from host.suites.performance import predict_cells, time_cells
 from host.suites.samples import real_outputs, run_samples
 from host.suites.suite import ModelEntry, Suite, TargetEntry
 from host.suites.workload import Workload, convert, fit_expected, load_workload, reference_outputs, whole_model
 from host.terminal import printable, say
-from host.workspace.history import ACCURACY, IMPROVED, PERFORMANCE, PREPARE, CellName, Commit, History
+from host.workspace.history import ACCURACY, IDLE, IMPROVED, PASS, PERFORMANCE, PREPARE, CellName, Commit, History
 from predictor import LathostError, Predictor, Target
 
 Arrays = dict[str, np.ndarray]

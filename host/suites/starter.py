@@ -23,6 +23,7 @@ from host.workspace.history import PREPARE
 from predictor import ModelError
 from predictor.readers import model_bytes, model_format
 
+_MARK = b"recorded by lathost, format 1"
 _OPTIONAL = """\
 # inputs = "samples.npz"   # default: made-up values, the same every time
 # max_error = "0.5%"
@@ -68,7 +69,7 @@ def _quoted(text: str) -> str:
 
 def record_expected(suite: Suite, replace: bool) -> Iterator[Outcome]:
     """Runs each model that has an `expected` file on the host and writes that file. Yields as each is done."""
-    by_file = {cell.model.expected: cell for cell in suite.cells}
+    by_file = {cell.model.expected: cell for cell in reversed(suite.cells)}  # of models that share one, the first
     outcomes = {file: Outcome(cell) for file, cell in by_file.items() if file and (replace or not file.exists())}
     load_models(list(outcomes.values()), suite.path.parent)
     with open_device() as host:
@@ -76,9 +77,16 @@ def record_expected(suite: Suite, replace: bool) -> Iterator[Outcome]:
             model = outcome.cell.model
             if not outcome.failed:
                 with outcome.guarding(PREPARE):
+                    _require_own(file)
                     arrays = reference_outputs(host, Reference(model.path, None, {}), model, outcome.loaded)
                     write_atomically(file, _saved(arrays, file))
             yield outcome
+
+
+def _require_own(file: Path) -> None:
+    """Outputs from elsewhere, such as the training framework, may be the only copy."""
+    if file.exists() and not file.read_bytes().endswith(_MARK):
+        raise UserError(f"{file} was not written by lathost, so it is left as it is", "Remove it to have it recorded.")
 
 
 def _saved(arrays: Mapping[str, np.ndarray], file: Path) -> bytes:
@@ -90,6 +98,7 @@ def _saved(arrays: Mapping[str, np.ndarray], file: Path) -> bytes:
         return content.getvalue()
     # Not numpy.savez: an output may be called `file`, and equal outputs should give an equal file for git.
     with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = _MARK
         for name, array in arrays.items():
             member = io.BytesIO()
             np.save(member, array)

@@ -86,7 +86,7 @@ def read_suite(path: Path) -> Suite:
         line = re.search(r"line (\d+)", str(error))
         shown = path.read_text("utf-8-sig").split("\n")[int(line[1]) - 1].strip()[:100] if line else ""
         hint = 'Text goes in "straight quotes", paths take /, decimals take a point and comments start with #.'
-        raise UserError(printable(f"{path} is not valid TOML: {error}{shown and ': '}{shown}"), hint) from error
+        raise UserError(printable(f"{path} is not valid TOML: {error}{shown and f': {shown!r}'}"), hint) from error
     except Misfit as error:
         raise UserError(printable(f"{path}: {error.args[0]}"), printable(error.args[1])) from error
 

@@ -86,7 +86,9 @@ def against_stored(now: Timing, earlier: Sequence[Record]) -> Change:
     spread = max(now.spread, median_low(record.spread or 0.0 for record in earlier))
     # Contention can slow a model with much data far more than the small reference kernel.
     noise = scatter + spread + 2 * abs(drift(now, earlier))
-    return Change(now.latency_ms / usual_ms - 1, max(noise, RESOLUTION_MS / usual_ms))
+    share = now.latency_ms / usual_ms - 1
+    # One or two stored times may well be from a slow phase, so a gain over them shows nothing.
+    return Change(share, max(noise, RESOLUTION_MS / usual_ms, -share if len(earlier) < 3 else 0.0))
 
 
 def drift(now: Timing, earlier: Sequence[Record]) -> float:

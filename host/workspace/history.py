@@ -13,6 +13,7 @@ from typing import NamedTuple
 from host.files import write_atomically
 
 STAGES = PREPARE, ACCURACY, PERFORMANCE = "prepare", "accuracy", "performance"
+PASS, FAILED, IDLE = "pass", "failed", "idle"
 REGRESSED, IMPROVED, SIMILAR, NO_BASELINE = "regressed", "improved", "similar", "no baseline"
 
 # A baseline's time is the median of its first results. More would steady it no further, and would let it creep.
