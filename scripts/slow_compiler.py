@@ -1,6 +1,6 @@
 """Sweeps simulated accelerators that take 5 s to compile each model, for 20 simulated minutes, and scores the result.
 
-Usage: LATHOST_CORPUS=... python -m scripts.slow_compiler [--chip gpu npu local] [--seeds 3]
+Usage: LATHOST_CORPUS=... python -m scripts.slow_compiler [--chip gpu npu local] [--seeds 0 1 2]
 
 `local` is this machine's own TFLite, with real timings and 5 s added to each load. Exits with 1 if the mean share of
 hits on a simulated chip is below the target.
@@ -69,13 +69,13 @@ def trial(chip, seed, models, verbose):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--chip", nargs="+", choices=[*CHIPS, "local"], default=list(CHIPS))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--verbose", action="store_true", help="list the misses")
     args = parser.parse_args()
     models = sorted(Path(os.environ["LATHOST_CORPUS"], "models", "everyday").glob("*.tflite"))
     missed = False
     for chip in args.chip:
-        rows = [row for seed in range(args.seeds) for row in trial(chip, seed, models, args.verbose)]
+        rows = [row for seed in args.seeds for row in trial(chip, seed, models, args.verbose)]
         overall = score((row.measured_ms, row.predicted_ms) for row in rows)
         print(f"{chip}, in all: {overall}")
         missed |= chip in CHIPS and overall.hits < TARGET

@@ -13,6 +13,8 @@ from host import cli
 from host.devices import open_device
 from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.targets import target_of
+from host.workspace import open_database
+from host.workspace.samples import stored_targets
 from host.writers import write_model
 from predictor import Network, Predictor
 from protocol import RuntimeOptions, piece_bytes
@@ -84,7 +86,7 @@ def test_a_predictor_file_alone_loads_no_library(delegate, model, lathost, swept
     target = dataclasses.replace(usual.target, settings={"delegate": str(delegate), "sleep_us": "5000"})
     evidence = {name: value for name, value in usual.evidence.items() if name != "reference_ms"}
     (tmp_path / "theirs.json").write_text(dataclasses.replace(usual, target=target, evidence=evidence).to_json())
-    extend = "sweep", "-o", "theirs.json", "--for", model, "--budget", "2s"
+    extend = "sweep", "-o", "theirs.json", "--for", model
     for command in (("validate", "theirs.json", model), extend, ("bench", model, "--predictor", "theirs.json")):
         status, _, err = lathost(*command)
         assert status == 1 and f"add: --delegate {delegate} --option sleep_us=5000" in err
@@ -95,13 +97,14 @@ def test_a_predictor_file_alone_loads_no_library(delegate, model, lathost, swept
     trusted = "--delegate", delegate, "--option", "sleep_us=5000"
     assert lathost(*extend, *trusted)[0] == 0
     (row,) = json.loads(lathost("validate", "theirs.json", model, *trusted, "--json")[1])["models"]
-    assert row["measured_ms"] >= 5 and row["predicted_ms"] >= 4
+    assert row["measured_ms"] >= 5 and row["predicted_ms"] >= 1  # without the delegate, microseconds
 
 
-def test_a_sweep_records_the_delegate_in_its_target(delegate, lathost):
-    status, _, err = lathost("sweep", "--delegate", delegate, "--budget", "3s", "--precision", "int8", "-o", "p.json")
-    assert status == 0, err
-    assert Predictor.load("p.json").target.settings == {"delegate": str(delegate)}
+def test_a_sweep_keeps_the_delegate_s_samples_under_a_target_of_their_own(delegate, lathost, tmp_path):
+    lathost("sweep", "--delegate", delegate, "--option", "xnnpack=No", "--budget", "1s", "--workspace", "w")
+    with open_database(tmp_path / "w") as connection:
+        (target,) = stored_targets(connection).values()
+    assert target.settings == {"delegate": str(delegate), "xnnpack": "off"} and was_loaded(delegate)
 
 
 def test_a_sweep_refuses_a_delegate_that_takes_nothing_or_is_missing(delegate, lathost):

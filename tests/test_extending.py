@@ -58,11 +58,22 @@ def test_the_example_runtime_is_listed_and_runs(examples):
         assert refused.error == "reference takes no signature and no options"
 
 
+# In a process of its own, since plug-ins are loaded once.
+SWEEP = """
+from pathlib import Path
+from host.sweeping.sweep import sweep
+from host.workspace import open_database
+from tests.simulated import SimulatedDevice, bench_of
+
+with open_database(Path("workspace")) as connection:
+    print(sweep(bench_of(SimulatedDevice(), connection), 3, ["float32"]).to_json())
+"""
+
+
 def test_the_example_entry_and_probe_reach_the_predictor(examples):
-    output = examples / "predictor.json"
-    done = lathost("sweep", "--budget", "6s", "--precision", "float32", "-o", output, "--workspace", examples / "w")
+    done = subprocess.run([sys.executable, "-c", SWEEP], cwd=examples, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    predictor = Predictor.load(output)
+    predictor = Predictor.from_json(done.stdout)
     assert predictor.kernels["ATAN2/float32"].samples > 0
     assert ("CONV_2D/float32", "ELU/float32") in [rule.pattern for rule in predictor.fusions]
 

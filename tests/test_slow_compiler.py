@@ -34,18 +34,19 @@ def workspace(tmp_path):
 
 @pytest.fixture(scope="module")
 def gpu(tmp_path_factory):
-    """Twelve minutes of one precision: the script has the full sweep."""
+    """Ten minutes of one precision: the script has the full sweep."""
     random.seed(0)
     device = SimulatedAccelerator(lacks={"MIRROR_PAD"})
+    device.is_local = True  # the host then waits for each result, so that every run makes the same choices
     with open_database(tmp_path_factory.mktemp("gpu")) as connection:
         bench = bench_of(device, connection)
-        predictor = Predictor.from_json(sweep(bench, 720, ["float32"]).to_json())
+        predictor = Predictor.from_json(sweep(bench, 600, ["float32"]).to_json())
         yield predictor, bench, device.seconds
 
 
 def test_a_slow_compiler_is_swept_in_packs_within_its_budget_and_predicted(gpu):
     predictor, bench, seconds = gpu
-    assert seconds <= 720 and bench.series.counts(PACK) and not bench.series.counts(KERNEL)
+    assert seconds <= 600 and bench.series.counts(PACK) and not bench.series.counts(KERNEL)
     draw = Draw(12345)
     unseen = [random_stack(draw, "float32") for _ in range(60)]
     pairs = [(latency_ms(CHIPS["gpu"], graph), predictor.predict(graph).latency_ms) for graph in unseen]

@@ -152,7 +152,6 @@ def _as_regions(sums: Sums, names: Sequence[str], target: Target) -> dict[str, K
         if kernels:
             block = Block(name, kernels, sums.parameters)
             ms, slopes = block.evaluate(sums.all_values, slopes=True)
-            assert slopes is not None
             samples[name] = [Sample(kernel, each, each) for kernel, each in zip(kernels, ms.tolist())]
             variances = sums.covariance((slopes / ms[:, None])[:_FEWEST_COPIED], block.columns).diagonal()
             errors[name] = float(np.median(np.abs(variances))) ** 0.5

@@ -83,7 +83,7 @@ class Block:
         self._parts = np.array([effect.parts for effect in effects])
         self._features = np.column_stack([np.broadcast_to(effect.values, len(kernels)) for effect in effects])
 
-    def evaluate(self, values: np.ndarray, slopes: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    def evaluate(self, values: np.ndarray, slopes: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Milliseconds, and if asked their derivatives by `columns`."""
         blend, effects = 1 / (1 + np.exp(-values[self.columns[0]])), values[self.columns[1:]]
         logs = np.minimum(self._logs + self._features @ (effects[:, None] * self._parts), 30)
@@ -91,7 +91,7 @@ class Block:
         log_busy = np.logaddexp(power * logs[:, 1], power * log_traffic) / power
         floor, busy = np.exp(logs[:, 0]), np.exp(log_busy)
         if not slopes:
-            return floor + busy, None
+            return floor + busy, np.empty(0)
         working = np.exp(power * (logs[:, 1] - log_busy))
         moving = busy * (1 - working) * np.exp(logs[:, 2:].T - log_traffic)
         by_part = np.column_stack([floor, busy * working, *moving])

@@ -90,6 +90,8 @@ class Models:
 class Sums:
     """There are far more parameters than models, so every system is solved in the models' dimension."""
 
+    values: np.ndarray
+
     def __init__(self, models: Sequence[Model], measured_ms: Sequence[float], start: Sums | None = None) -> None:
         self.parameters, self.measured = Parameters(), np.array(measured_ms)
         self.models = Models(models, self.parameters)
