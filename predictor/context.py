@@ -45,7 +45,7 @@ def evicted_share(model_bytes: np.ndarray, kernel_bytes: np.ndarray, cache_bytes
     """For each kernel and cache, the share of its data that is in the cache when alone but not inside its model."""
 
     def spilled(footprint: np.ndarray) -> np.ndarray:
-        """Nothing at half the cache's size, everything at twice."""
-        return np.clip(np.log2(np.maximum(footprint, 1)[:, None] / np.array(cache_bytes)) / 2 + 0.5, 0, 1)
+        """From nothing to everything over one doubling of the footprint, centred on the cache's size."""
+        return np.clip(np.log2(np.maximum(footprint, 1)[:, None] / np.array(cache_bytes)) + 0.5, 0, 1)
 
     return np.maximum(spilled(model_bytes) - spilled(kernel_bytes), 0)

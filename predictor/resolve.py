@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import ModelError
 from .graph import NO_ID, UNKNOWN, Constant, Graph, Node, Operation, Port, Shape, Tensor, constant, format_shape
-from .operators import OPERATORS, quantities
+from .operators import OPERATORS, label, quantities
 
 # Shape arithmetic works on a few numbers. Anything larger is computed by the runtime on every run.
 MAX_FOLDED_VALUES = 64
@@ -20,6 +20,7 @@ MAX_ELEMENTS = 2**40
 
 # On a constant, the runtime runs these once, as it loads the model.
 _AT_LOADING = ("DEQUANTIZE", "DENSIFY")
+_SHAPED_BY_OPERANDS = ("SLICE", "STRIDED_SLICE", "RESHAPE", "PAD", "TILE")
 # What the table's rules raise on operands that do not fit together.
 MISFITS = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 
@@ -103,6 +104,7 @@ class _Flattener:
     def _emit(self, op: Operation, operands: list[Value], name: str) -> list[Value]:
         if any(min(t.shape, default=0) < 0 or t.size > MAX_ELEMENTS for t in (*op.inputs, *op.outputs) if t):
             raise ValueError("one of its tensors has an impossible size")
+        label(op)  # like the quantities, it fails on operands that the operator does not take
         if min(quantities(op).values()) < 0:
             raise ValueError("one of its options is negative")
         outputs = tuple(next(self.ids) for _ in op.outputs)
@@ -120,7 +122,13 @@ class _Flattener:
         carried = [(value, tensor) for value, tensor in state if value != NO_ID]
         tensors = tuple(tensor for _, tensor in carried)
         after = iter(
-            self._emit(Operation("WHILE", tensors, tensors, {"trips": trips}), carried, node.name) if carried else ()
+            self._emit(
+                Operation("WHILE", tensors, tensors, {"trips": trips, "replanned": replanned(options["body"])}),
+                carried,
+                node.name,
+            )
+            if carried
+            else ()
         )
         return [(value, tensor) if value == NO_ID else next(after) for value, tensor in state]
 
@@ -133,6 +141,20 @@ def decided(condition: Tensor, question: str) -> bool:
             may_still_run=True,
         )
     return bool(condition.values.all())
+
+
+def replanned(body: Graph) -> int:
+    """How many of a loop's operators the runtime prepares anew on each trip: all, if any shape is computed in it."""
+    computed_shapes = (
+        value != NO_ID for node in body.nodes if node.op.type in _SHAPED_BY_OPERANDS for value in node.inputs[1:]
+    )
+    return len(body.nodes) if any(computed_shapes) else 0
+
+
+def with_computed_shapes(graph: Graph) -> Graph:
+    """Marks every operator as part of a model that computes a shape. Some runtimes give up their delegate for that."""
+    marked = (n._replace(op=n.op.replace(options={**n.op.options, "computed_shapes": True})) for n in graph.nodes)
+    return graph._replace(nodes=tuple(marked))
 
 
 def reshaped(op: Operation, inputs: tuple[Any, ...]) -> Operation:

@@ -45,6 +45,7 @@ class SimulatedDevice:
 
     is_local = False
     reconnects = 0
+    waited_s = 0.0
 
     def __init__(self, cost_ms=graph_ms, *, load_s=0.002, noise=0.01, slow_share=0.0, spec="simulated", seed=0):
         self.cost_ms, self.load_s, self.noise, self.slow_share, self.spec = cost_ms, load_s, noise, slow_share, spec

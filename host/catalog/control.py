@@ -7,8 +7,9 @@ from functools import partial
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, Entry
 from predictor.builder import Network, Value, factors, operation
-from predictor.graph import NO_ID, Node, Operation, Tensor, constant
+from predictor.graph import NO_ID, UNKNOWN, Node, Operation, Tensor, constant
 from predictor.precision import ACTIVATION_SCALES
+from predictor.resolve import replanned
 
 
 def _fill(net: Network, draw: Draw) -> None:
@@ -38,7 +39,7 @@ def _variable(steps: int, net: Network, draw: Draw) -> None:
 
 def _loop(net: Network, draw: Draw) -> None:
     """A loop that only counts, carrying some tensors round."""
-    trips, shapes = draw.size(2, 200), [draw.shape(2e4) for _ in range(draw.randint(1, 6))]
+    trips, shapes = draw.size(2, 200), [(1, 4), *(draw.shape(2e4) for _ in range(draw.randint(0, 5)))]
 
     def state(part: Network) -> list[Value]:
         return [part.input(dtype="int32"), *(part.input(*shape) for shape in shapes)]
@@ -46,12 +47,23 @@ def _loop(net: Network, draw: Draw) -> None:
     test, body = Network(), Network()
     going_on = test.apply("LESS", state(test)[0], constant(trips), dtype="bool")
     counter, *carried = state(body)
+    if draw.chance(0.6):  # as an RNN does when it writes each step's output into a list
+        size = body.reshape(counter, 1)
+        part = Operation(
+            "SLICE", (constant(range(200)), constant([0]), size.tensor), (Tensor((UNKNOWN,), "int32"),), {}
+        )
+        body.place(part, (NO_ID, NO_ID, size.id))
+        x = carried[0]
+        for _ in range(draw.size(2, 40)):
+            x = body.apply(draw.choice(("ADD", "MUL")), x, x) if draw.chance(0.6) else body.activate(x, "tanh")
+        carried[0] = x
     going_round = body.graph(body.apply("ADD", counter, constant(1)), *carried)
     values = [net.input(*shape) for shape in shapes]
     op = operation(
         "WHILE",
         [constant(0), *(value.tensor for value in values)],
         trips=trips,
+        replanned=replanned(going_round),
         cond=test.graph(going_on),
         body=going_round,
     )
@@ -68,5 +80,5 @@ ENTRIES = [
     Entry("ONE_HOT", _one_hot, precisions=FLOAT, share=0.0001),
     Entry("ASSIGN_VARIABLE", partial(_variable, 2), ("in",), _STATES, 0.0001, partial(_variable, 1)),
     Entry("READ_VARIABLE", partial(_variable, 3), ("out",), _STATES, 0.0001, partial(_variable, 2)),
-    Entry("WHILE", _loop, ("trips out", "trips", "trips parts"), ("any",)),
+    Entry("WHILE", _loop, ("trips out", "trips", "trips parts", "trips replanned"), ("any",), 0.03),
 ]

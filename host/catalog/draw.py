@@ -51,7 +51,7 @@ class Draw(random.Random):
         batch = self.size(2, 32) if pixels > 32 and self.chance(0.06) else 1
         pixels /= batch
         kind = self.random()
-        if kind < 0.1:
+        if kind < 0.1 and pixels < 50_000:
             sides = [1, max(round(pixels), 1)]
         else:
             aspect = 1 if kind < 0.7 else self.uniform(1, 2) if kind < 0.88 else self.uniform(2, 8)

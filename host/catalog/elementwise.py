@@ -7,7 +7,7 @@ from functools import partial
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, MOVED, NO_UINT8, USUAL, Entry
 from predictor.builder import Network, Value, factors, operation
-from predictor.graph import Constant, Quantization, Shape, Tensor
+from predictor.graph import Constant, Shape, Tensor
 from predictor.precision import ACTIVATION_SCALES
 
 _CARRIES_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
@@ -57,10 +57,7 @@ def _add_many(net: Network, draw: Draw) -> None:
 
 def _unary(operator: str, net: Network, draw: Draw) -> None:
     shape = draw.shape(ranks=_UP_TO_FOUR)
-    if operator in ("RSQRT", "LOG") and draw.precision != "float32":  # these refuse a negative value
-        lowest = -128 if draw.precision == "int8" else -32768
-        net.apply(operator, net.input(*shape, dtype=draw.precision, quantization=Quantization(0.01, lowest)))
-    elif operator == "GELU":
+    if operator == "GELU":
         net.apply(operator, draw.feed(net, shape), approximate=draw.chance(0.5))
     else:
         net.activate(draw.feed(net, shape), operator)

@@ -83,6 +83,7 @@ def _pad(operator: str, net: Network, draw: Draw) -> None:
     margins = [(0, 0)] * len(shape)
     if kind == "spatial":
         margins[1] = margins[2] = draw.pick({(1, 1): 6, (0, 1): 2, (2, 2): 1, (1, 2): 1, (4, 4): 1})
+        margins = [(0, 0) if size == 1 and max(shape[1:3]) > 1 else pair for size, pair in zip(shape, margins)]
     elif kind == "channels":
         margins[3] = (0, draw.rounded(draw.size(max(shape[3] / 8, 1), shape[3])))
     else:

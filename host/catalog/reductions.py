@@ -36,7 +36,7 @@ def _along_last(operator: str, net: Network, draw: Draw) -> None:
 
 def _position(operator: str, net: Network, draw: Draw) -> None:
     x, wide = _classes(net, draw), draw.chance(0.5)
-    axis = len(x.shape) - 1 if draw.chance(0.8) else 1
+    axis = len(x.shape) - 1 if draw.chance(0.85) or x.shape[1] == 1 else 1
     net.apply(operator, x, constant(axis), dtype="int64" if wide else "int32", output_type=4 if wide else 2)
 
 
@@ -81,7 +81,7 @@ def _detection(net: Network, draw: Draw) -> None:
     net.apply("TFLite_Detection_PostProcess", boxes, scores, priors, dtype="float32", **options)
 
 
-_TERMS = ("in", "runs inner:C", "runs", "out:C", "in rank")
+_TERMS = ("in", "runs inner:C", "runs leftover", "runs", "out:C", "in rank")
 _ROW_TERMS = ("runs inner:C", "runs")
 _DETECTION_TERMS = (
     "anchors classes",

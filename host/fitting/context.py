@@ -15,13 +15,14 @@ from predictor.fusion import Splitter
 from predictor.graph import Graph
 from predictor.latency import KernelModel
 
-_CACHE_BYTES = [float(32 << 10 << (2 * step)) for step in range(6)]  # 32 KB to 32 MB
+_CACHE_BYTES = [float(32 << 10 << step) for step in range(12)]  # 32 KB to 64 MB
 _FOLDS = 5
 # How far each thing is expected to move before the networks are seen, as a share of a network's time.
 _NOISE = 0.03
 _FAMILY_PRIOR = 0.06
 _PRECISION_PRIOR = 0.05
 _OVERHEAD_PRIOR = 0.3
+_CACHE_PRIOR = 0.4
 # Real models hold more than the generated ones do, so their errors run this much wider.
 _UNSEEN_MARGIN = 1.3
 
@@ -62,10 +63,11 @@ def fit_context(
     design = np.column_stack([by_family, by_family @ membership, overheads])[complete] / measured[:, None]
     target = 1 - (by_family[complete].sum(1) + invoke_ms) / measured
     scaled = len(names) + len(precisions)
-    reach = np.maximum(design[:, scaled:].max(0), 1e-12)
-    priors = np.concatenate(
-        [[_FAMILY_PRIOR] * len(names), [_PRECISION_PRIOR] * len(precisions), _OVERHEAD_PRIOR / reach]
-    )
+    reach = np.maximum(design[:, scaled : scaled + 2].max(0), 1e-12)
+    # Few networks may be large enough to show a cache, so its cost is expected to be like that of the quickest copies.
+    copy_ns_per_byte = np.nanquantile(ms * 1e6 / np.maximum(kernels.weight_bytes + kernels.activation_bytes, 1), 0.2)
+    scale_priors = [_FAMILY_PRIOR] * len(names) + [_PRECISION_PRIOR] * len(precisions)
+    priors = np.concatenate([scale_priors, _OVERHEAD_PRIOR / reach, [_CACHE_PRIOR * copy_ns_per_byte] * len(moved)])
     non_negative = np.arange(design.shape[1]) >= scaled + 2
 
     fold = np.arange(len(measured)) % _FOLDS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 # A term must remove this many times the remaining variance. With some hundred candidates, less lets in noise.
-_SIGNIFICANT = 7.0
+_SIGNIFICANT = 6.0
 # No timing is more exact than this, however well a few samples happen to fit.
 NOISE_FLOOR = 0.008
 _MOST_TERMS = 12
@@ -35,12 +35,11 @@ class Solution(NamedTuple):
 def solve_sparse(normal: Normal) -> Solution:
     """Adds the column that helps most, drops any that turned negative or useless, and repeats."""
     scale = np.sqrt(np.maximum(normal.gram.diagonal(), 1e-300))
-    gram, moment = normal.gram / scale / scale[:, None], normal.moment / scale
+    moment = normal.moment / scale
     allowed = normal.gram.diagonal() > 0
     active: list[int] = []
-    x, inverse, error = np.zeros(0), np.zeros((0, 0)), normal.energy
+    x, inverse, rows, error = np.zeros(0), np.zeros((0, 0)), np.zeros((0, len(scale))), normal.energy
     for _ in range(3 * _MOST_TERMS):
-        rows = gram[active]
         slope, novelty = moment - x @ rows, 1 - np.einsum("ij,ij->j", rows, inverse @ rows)
         gains = np.where(allowed & (slope > 0) & (novelty > 1e-7), slope * slope / np.maximum(novelty, 1e-7), 0)
         best = int(gains.argmax())
@@ -50,7 +49,8 @@ def solve_sparse(normal: Normal) -> Solution:
             break
         trial = [*active, best]
         while True:
-            trial_inverse = np.linalg.inv(gram[trial][:, trial])
+            trial_rows = normal.gram[trial] / scale / scale[trial, None]
+            trial_inverse = np.linalg.inv(trial_rows[:, trial])
             trial_x = trial_inverse @ moment[trial]
             worth = trial_x * np.abs(trial_x) / trial_inverse.diagonal()
             weakest = int(worth.argmin())
@@ -59,7 +59,7 @@ def solve_sparse(normal: Normal) -> Solution:
             del trial[weakest]
         trial_error = normal.energy - float(trial_x @ moment[trial])
         if trial_error < error and trial_x.min() > 0:
-            active, x, inverse, error = trial, trial_x, trial_inverse, trial_error
+            active, x, inverse, rows, error = trial, trial_x, trial_inverse, trial_rows, trial_error
         else:
             allowed[best] = False
     return Solution(active, x / scale[active], max(error, 0.0))

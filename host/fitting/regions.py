@@ -6,22 +6,27 @@ import heapq
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from host.catalog import terms_to_try
-from host.fitting.nonnegative import NOISE_FLOOR, Normal, Solution, solve_sparse
+from host.fitting.nonnegative import NOISE_FLOOR, Normal, solve_sparse
 from predictor.latency import KernelModel, Region, Split, Terms, Tree, parse_term, table_of
 from predictor.operators.row import Quantities
 
-_FEWEST_IN_REGION = 4
-_THRESHOLDS_TRIED = 14  # for each quantity
-_SPLITS_REFITTED = 3  # of those that look best with the parent's terms
-_SIGNIFICANT_SPLIT = 25.0  # times the remaining variance
+_FEWEST_IN_REGION = 5
+_THRESHOLDS_TRIED = 24  # for each quantity
+_SPLITS_REFITTED = 2  # of those that look best with the parent's terms
+_SIGNIFICANT_SPLIT = 15.0  # times the remaining variance
+_OUTLIER = 0.12  # a larger log error comes from a disturbance, or from another path that a split has yet to find
+_MOST_PASSES = 5
+_ANCHORS = 100
 # A region is also fitted to its parent's shape, with the weight of this many samples. That keeps it sensible in the
 # directions in which its own samples do not vary.
-_PARENT_WEIGHT = 0.02
+_PARENT_WEIGHT = 0.08
 _UNKNOWN_SPREAD = 0.15  # what a region is taken to have before its own samples say otherwise
 
 
@@ -39,14 +44,31 @@ def significant(value: float, digits: int = 3) -> float:
 @dataclass
 class _Node:
     rows: np.ndarray
-    normal: Normal
-    solution: Solution
+    columns: list[int]
+    coefficients: np.ndarray
+    log_errors: np.ndarray  # log of predicted over measured, for each row
     split: tuple[int, float, _Node, _Node] | None = None
     is_split: bool = False
 
+    @cached_property
+    def loss(self) -> float:
+        """Squared log errors, counted linearly beyond `_OUTLIER`."""
+        size = np.abs(self.log_errors)
+        inner = np.minimum(size, _OUTLIER)
+        return float(inner @ (2 * size - inner))
+
+
+def _weights(log_errors: np.ndarray) -> np.ndarray:
+    """Row weights with which least squares on relative errors has the slope of the loss at these errors.
+
+    Plain relative error would follow the quickest samples: 20 times too high costs it 361, and too low under 1.
+    """
+    errors = np.where(np.abs(log_errors) < 1e-6, 1e-6, log_errors)
+    return np.sqrt(np.clip(errors, -_OUTLIER, _OUTLIER) / (np.exp(errors) * np.expm1(errors)))
+
 
 class _Family:
-    """Every row is divided by its measured time, so squared errors are relative ones."""
+    """Every row is divided by its measured time, so residuals are relative errors."""
 
     def __init__(self, name: str, samples: Sequence[Sample]) -> None:
         self.names = list(samples[0].quantities)
@@ -55,45 +77,69 @@ class _Family:
         ms, measured = np.array([sample[1:] for sample in samples]).T
         self.design = Terms(self.terms, self.names)(self.table) / measured[:, None]
         self.target = ms / measured
-        normal = Normal.of(self.design, self.target)
-        self.root = _Node(np.arange(len(samples)), normal, solve_sparse(normal))
+        # For each term, the samples in which it is largest for their time: where a wrong term would do most harm.
+        self.oddest = np.unique(np.argsort(-self.design, axis=0)[:3])
+        self.root = self._fit(np.arange(len(samples)), _MOST_PASSES)
 
     def plan_split(self, node: _Node) -> float:
-        """Finds the node's best split, and returns the squared error that it would remove."""
+        """Finds the node's best split, and returns the loss that it would remove."""
         count = len(node.rows)
-        if count < 2 * _FEWEST_IN_REGION + 2 or node.solution.squared_error < count * NOISE_FLOOR**2:
+        if count < 2 * _FEWEST_IN_REGION + 2 or node.loss < count * NOISE_FLOOR**2:
             return 0.0
-        best = 0.0
+        best, prior = 0.0, self._prior(node)
         for column, threshold in self._promising(node):
             below = self.table[node.rows, column] <= threshold
-            left, right = (self._child(node, node.rows[side]) for side in (below, ~below))
-            error = left.solution.squared_error + right.solution.squared_error
-            unknowns = len(left.solution.columns) + len(right.solution.columns)
-            variance = max(error / max(count - unknowns, 1), NOISE_FLOOR**2)
-            extra = max(unknowns - len(node.solution.columns), 0)
-            gain = node.solution.squared_error - error - (_SIGNIFICANT_SPLIT + 3 * extra) * variance
+            left, right = (self._fit(node.rows[side], 2, node, prior) for side in (below, ~below))
+            unknowns = len(left.columns) + len(right.columns)
+            variance = max((left.loss + right.loss) / max(count - unknowns, 1), NOISE_FLOOR**2)
+            extra = max(unknowns - len(node.columns), 0)
+            gain = node.loss - left.loss - right.loss - (_SIGNIFICANT_SPLIT + 3 * extra) * variance
             if gain > best:
                 best, node.split = gain, (column, threshold, left, right)
         return best
 
-    def _child(self, parent: _Node, rows: np.ndarray) -> _Node:
+    def _prior(self, node: _Node) -> np.ndarray:
+        """The Gram matrix of made-up samples that lie on the node's model: some of its own, and the oddest of all."""
+        rows = np.concatenate([node.rows[:: len(node.rows) // _ANCHORS + 1], self.oddest])
+        design = self.design[rows]
+        modelled = design[:, node.columns] @ node.coefficients + 1 - self.target[rows]
+        design = design / np.maximum(modelled, 0.05)[:, None]
+        return design.T @ design * (_PARENT_WEIGHT / len(rows))
+
+    def _fit(self, rows: np.ndarray, passes: int, parent: _Node | None = None, gram: np.ndarray | None = None) -> _Node:
+        """Reweighted least squares, which starts from the parent's terms, scaled to these rows."""
         design, target = self.design[rows], self.target[rows]
-        normal = Normal.of(design, target)
-        columns, coefficients, _ = parent.solution
-        inherited = design[:, columns] @ coefficients
-        ratio = float(target.sum() / inherited.sum()) if inherited.sum() > 0 and target.sum() > 0 else 1.0
-        gram = parent.normal.gram * (_PARENT_WEIGHT / len(parent.rows) / max(ratio, 1) ** 2)
-        moment = gram[:, columns] @ coefficients * ratio
-        energy = float(moment[columns] @ coefficients * ratio)
-        solution = solve_sparse(Normal(normal.gram + gram, normal.moment + moment, normal.energy + energy, len(rows)))
-        residual = design[:, solution.columns] @ solution.coefficients - target
-        return _Node(rows, normal, solution._replace(squared_error=float(residual @ residual)))
+
+        def log_errors_of(modelled: np.ndarray) -> np.ndarray:
+            return np.log(np.clip(modelled + 1 - target, 1e-3, 1e3))
+
+        def to_median(modelled: np.ndarray) -> float:
+            """Rows in which the kernel is a small part of what was timed say little about its scale."""
+            telling = (target > 0.3) & (modelled > 0)
+            ratios = target[telling] / modelled[telling]
+            return float(np.partition(ratios, len(ratios) // 2)[len(ratios) // 2]) if len(ratios) else 1.0
+
+        modelled, prior = target, None
+        if parent is not None and gram is not None:
+            modelled = design[:, parent.columns] @ parent.coefficients
+            ratio, moment = to_median(modelled), gram[:, parent.columns] @ parent.coefficients
+            prior = Normal(gram / ratio**2, moment / ratio, float(moment[parent.columns] @ parent.coefficients), 0)
+        for _ in range(passes):
+            before = log_errors_of(modelled * to_median(modelled))
+            weights = _weights(before)
+            own = Normal.of(design * weights[:, None], target * weights)
+            columns, coefficients, _ = solve_sparse(own if prior is None else Normal(*map(add, own, prior)))
+            modelled = design[:, columns] @ coefficients
+            after = log_errors_of(modelled)
+            if np.abs(after - before).max() < 2 * _OUTLIER:
+                break
+        return _Node(rows, columns, coefficients, after)
 
     def _promising(self, node: _Node) -> list[tuple[int, float]]:
         """Scores every threshold at once, by plain least squares on both sides with the node's own terms."""
         table, count = self.table[node.rows], len(node.rows)
         ordered = np.sort(table, axis=0)
-        shares = 1 / (1 + np.exp(np.linspace(3.5, -3.5, _THRESHOLDS_TRIED)))  # denser towards both ends
+        shares = 1 / (1 + np.exp(np.linspace(4.5, -4.5, _THRESHOLDS_TRIED)))  # denser towards both ends
         positions = np.clip((shares * count).astype(int), _FEWEST_IN_REGION - 1, count - _FEWEST_IN_REGION - 1)
         tests = [
             (column, value)
@@ -104,13 +150,10 @@ class _Family:
         if not tests:
             return []
         columns, thresholds = (np.array(side) for side in zip(*tests))
-        kept = (
-            sorted({0, *node.solution.columns})[: max(count // 8, 2)]
-            if count < 40
-            else sorted({0, *node.solution.columns})
-        )
+        kept = sorted({0, *node.columns})[: max(count // 8, 2)]
         basis = self.design[node.rows[:, None], kept]
         basis = np.column_stack([basis / np.maximum(np.linalg.norm(basis, axis=0), 1e-300), self.target[node.rows]])
+        basis *= _weights(node.log_errors)[:, None]
         products = (basis[:, :, None] * basis[:, None, :]).reshape(count, -1)
         below = (table[:, columns] <= thresholds).T.astype(float) @ products
         sides = np.concatenate([below, products.sum(0) - below]).reshape(-1, len(kept) + 1, len(kept) + 1)
@@ -131,39 +174,34 @@ class _Family:
             if node.is_split and node.split:
                 column, threshold, left, right = node.split
                 return Split(self.names[column], threshold, tree(left), tree(right))
-            columns, coefficients, spread = self._polished(node)
+            spread = self._spread(node)
             spreads.append(spread * len(node.rows))
-            terms = tuple(used.setdefault(column, len(used)) for column in columns)
-            return Region(terms, tuple(significant(ms * 1e6) for ms in coefficients), round(spread, 3))
+            terms = tuple(used.setdefault(column, len(used)) for column in node.columns)
+            return Region(terms, tuple(significant(ms * 1e6) for ms in node.coefficients), round(spread, 3))
 
         root = tree(self.root)
         terms = tuple(self.terms[column] for column in used)
-        sized = {"bytes"} | {name for term in terms for name, _ in parse_term(term)} & {
-            "channels",
-            "depth",
-            "window",
-            "inner",
-        }
-        swept = {
-            name: (significant(values.min(), 2), significant(values.max(), 2))
-            for name, values in zip(self.names, self.table.T)
-            if name in sized
-        }
+        swept = swept_ranges(terms, self.names, self.table)
         return KernelModel(terms, root, swept, len(self.target), round(sum(spreads) / len(self.target), 3))
 
-    def _polished(self, node: _Node) -> tuple[list[int], np.ndarray, float]:
-        """The region's terms, its coefficients with outliers played down, and its leave-one-out error."""
-        columns, coefficients, _ = node.solution
-        design, target = self.design[node.rows[:, None], np.array(columns, int)] * coefficients, self.target[node.rows]
-        factors, leverage = np.ones(len(columns)), np.zeros(len(target))
-        for _ in range(3 if columns else 0):
-            residual = np.abs(design @ factors - target)
-            weights = np.minimum(1, 3 * max(float(np.median(residual)), NOISE_FLOOR) / np.maximum(residual, 1e-12))
-            inverse = np.linalg.inv((design.T * weights) @ design + _PARENT_WEIGHT * np.eye(len(columns)))
-            factors = np.maximum(inverse @ (design.T @ (weights * target) + _PARENT_WEIGHT), 0)
-            leverage = np.einsum("ij,ij->i", design @ inverse, design) * weights
-        errors = np.minimum(np.abs(design @ factors - target) / np.maximum(1 - leverage, 0.05), 1)
-        return columns, coefficients * factors, float((errors.sum() + _UNKNOWN_SPREAD) / (len(errors) + 1))
+    def _spread(self, node: _Node) -> float:
+        """The region's mean leave-one-out error."""
+        design = self.design[node.rows][:, node.columns] * node.coefficients * _weights(node.log_errors)[:, None]
+        inverse = np.linalg.inv(design.T @ design + 0.02 * np.eye(len(node.columns)))
+        leverage = np.einsum("ij,ij->i", design @ inverse, design)
+        errors = np.minimum(np.abs(node.log_errors) / np.maximum(1 - leverage, 0.05), 1)
+        return float((errors.sum() + _UNKNOWN_SPREAD) / (len(errors) + 1))
+
+
+def swept_ranges(terms: Sequence[str], names: Sequence[str], table: np.ndarray) -> dict[str, tuple[float, float]]:
+    """The least and most of the quantities beyond which the terms are less sure."""
+    used = {name for term in terms for name, _ in parse_term(term)}
+    sized = {"bytes"} | used & {"channels", "depth", "window", "inner"}
+    return {
+        name: (significant(values.min(), 2), significant(values.max(), 2))
+        for name, values in zip(names, table.T)
+        if name in sized
+    }
 
 
 def _between(ordered: np.ndarray, value: float) -> float:
@@ -183,20 +221,19 @@ def fit_families(
     queue: list[tuple[float, int, str, _Node]] = []
     order = itertools.count()
 
-    def consider(name: str, node: _Node) -> None:
-        family = families[name]
-        gain = family.plan_split(node)
+    def offer(name: str, node: _Node, gain: float) -> None:
         if gain > 0:
-            heapq.heappush(queue, (-gain / len(family.target) * shares[name], next(order), name, node))
+            heapq.heappush(queue, (-gain / len(families[name].target) * shares[name], next(order), name, node))
 
+    # A node's split is only looked for once half of its error would be worth more than any split found so far.
     for name, family in families.items():
-        consider(name, family.root)
-    for _ in range(most_splits):
-        if not queue:
-            break
+        offer(name, family.root, family.root.loss / 2)
+    while queue and most_splits:
         _, _, name, node = heapq.heappop(queue)
-        assert node.split is not None
-        node.is_split = True
+        if node.split is None:
+            offer(name, node, families[name].plan_split(node))
+            continue
+        node.is_split, most_splits = True, most_splits - 1
         for child in node.split[2:]:
-            consider(name, child)
+            offer(name, child, child.loss / 2)
     return {name: family.model() for name, family in families.items()}

@@ -11,6 +11,7 @@ from host.errors import UserError
 from host.measuring.trial import undisturbed
 from host.writers import write_model
 from predictor import Graph, Network
+from predictor.resolve import with_computed_shapes
 from protocol import Array, Fill, Job, Result, RuntimeOptions
 
 # A runtime that takes this long over one small convolution is compiling it: even a Pi Zero's interpreter is quicker.
@@ -48,6 +49,17 @@ def idle_graph() -> Graph:
     """As good as nothing: its time is that of the call itself."""
     net = Network()
     return net.graph(net.add(net.input(1, 1), net.input(1, 1)))
+
+
+def minds_computed_shapes(device: Device, options: RuntimeOptions) -> bool:
+    """Whether one computed shape anywhere in a model slows all of its kernels, as it does on tflite-runtime 2.14."""
+    if device.runtime(options.runtime).format != "tflite":
+        return False
+    net = Network()
+    graph = net.graph(net.depthwise(net.input(1, 56, 56, 32)))
+    results = device.run(options, [graph_job(each, "tflite") for each in (graph, with_computed_shapes(graph))] * 3)
+    plain, computed = (min((ns for r in results[side::2] for ns in r.samples_ns), default=0) for side in (0, 1))
+    return computed > 1.3 * plain
 
 
 def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5) -> Result:

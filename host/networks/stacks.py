@@ -101,12 +101,12 @@ _BLOCKS: dict[Callable[[_Style, Value, int, int], Value], float] = {
 
 def _vision(net: Network, draw: Draw) -> None:
     activation = draw.pick({"relu": 5, "relu6": 4, "hard_swish": 1.5, "prelu": 1, "swish": 1, "leaky_relu": 0.7})
-    if draw.precision == "int16" and activation == "hard_swish":
-        activation = "relu"
     style = _Style(net, draw, activation, draw.chance(0.2), draw.precision.startswith("float") and draw.chance(0.2))
     height = draw.typical(20, 160, 560)
     width = height if draw.chance(0.75) else max(round(height * draw.uniform(0.3, 1.6)), 8)
     channels, growth = draw.rounded(draw.typical(8, 18, 72)), draw.uniform(1.3, 2.1)
+    if draw.chance(0.12):  # many weights and little work: a cheap way to see what outgrowing the caches costs
+        channels, growth, height, width = draw.rounded(draw.size(64, 256)), 2.0, *[draw.size(24, 100)] * 2
     x = net.input(1, height, width, draw.choice((3, 3, 3, 1)))
     x = style.layer(x, channels, draw.pick({3: 6, 5: 2, 7: 1}), 2 if height > 48 else 1)
     kinds, stages = [draw.pick(_BLOCKS) for _ in range(draw.choice((1, 1, 2)))], []
@@ -158,7 +158,7 @@ def _attention(net: Network, draw: Draw) -> None:
     heads = draw.randint(1, 8)
     width = heads * draw.choice((16, 24, 32, 48, 64))
     x = net.dense(net.input(1, draw.typical(8, 80, 500), draw.channels()), width)
-    activation = draw.choice(("relu", "swish") if draw.precision == "int16" else ("gelu", "gelu", "relu", "swish"))
+    activation = draw.choice(("gelu", "gelu", "relu", "swish"))
     for _ in range(draw.randint(1, 4)):
         x = blocks.transformer(net, x, heads, width * draw.randint(1, 4), activation, norm_first=draw.chance(0.5))
 

@@ -52,6 +52,7 @@ STEPS: dict[str, Step] = {
     "scale": lambda net, x: net.apply("MUL", x, factors(x.channels)),
     "add scalar": lambda net, x: net.apply("ADD", x, factors()),
     "mul scalar": lambda net, x: net.apply("MUL", x, factors()),
+    "gate": lambda net, x: net.mul(Value(*net.ports[0][1:]), x),
     "concat": lambda net, x: net.concat([x, net.input(*x.shape)]),
     **{name: _with_tensor(name.upper()) for name in ("add", "mul", "sub")},
     **{name: _activation(name) for name in ("relu", "relu6", "hard_swish", "sigmoid", "tanh", "leaky_relu", "prelu")},
@@ -88,6 +89,8 @@ PROBES = [
     *(Probe(("pad", after), 1, precisions=_EVERY) for after in ("wide conv", "depthwise", "max pool")),
     *(Probe((producer, "relu"), form="shared") for producer in ("conv", "add")),
     Probe(("pad", "wide conv"), 1, "shared"),
+    Probe(("sigmoid", "gate"), form="gated", precisions=_EVERY),
+    *(Probe(pair, precisions=_EVERY[1:2]) for pair in (("add scalar", "mul scalar"), ("mul scalar", "add scalar"))),
     *(Probe((producer, "relu6"), form="option", precisions=_EVERY[:2]) for producer in ("conv", "depthwise", "add")),
     *(
         Probe(("conv", after), precisions=_EVERY[:2])

@@ -16,8 +16,12 @@ from predictor import Predictor, Target
 from predictor.graph import Operation
 from predictor.latency import KernelModel, parse_term
 from predictor.operators import family, quantities
+from predictor.resolve import with_computed_shapes
 
 _NETWORK_SHARE = 0.27  # of the device's time
+# Error falls slowly with samples, so a family's time goes by this power of its share, not by the share itself.
+_FOCUS = 0.72
+_COMPUTED_SHAPES_SHARE = 0.2
 _FEWEST_KERNELS = 12  # of each family, before any gets more
 _GIVE_UP_AFTER = 4  # failures of a source that has never run
 
@@ -81,9 +85,10 @@ class Supply:
     ) -> None:
         """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
         self._draw, self._budget_s, self._job_s = Draw(seed), budget_s, job_s
+        self.minds_computed_shapes = False  # if so, some trials are made part of a model that computes one
         self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
         self._kernels = [
-            Source(KERNEL, each.name, each.share**0.6, each, count=counts.get(each.name, 0), least_s=job_s / 2)
+            Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s / 2)
             for each in families(precisions, target)
         ]
         shares = {**PRECISION_SHARES, "float16": 0.04}
@@ -99,7 +104,7 @@ class Supply:
             source.model = predictor.kernels.get(source.name)
             if source.model and source.family:
                 share = (2 * source.family.share + predictor.evidence["shares"].get(source.name, 0)) / 3
-                source.weight = (share * min(max(source.model.error, 0.01), 0.3) / 0.05) ** 0.6
+                source.weight = (share * min(max(source.model.error, 0.025), 0.15) / 0.05) ** _FOCUS
         self._rebalance()
 
     def _rebalance(self) -> None:
@@ -157,6 +162,8 @@ class Supply:
                 return None, 0
         else:
             graphs = (random_stack(self._draw, source.name),)
+        if self.minds_computed_shapes and self._draw.chance(_COMPUTED_SHAPES_SHARE):
+            graphs = tuple(map(with_computed_shapes, graphs))
         ops = [node.op for graph in graphs for node in graph.nodes]
         work = sum(map(work_of, ops))
         weight_bytes = sum(t.nbytes for op in ops for t in op.inputs if t and t.constant)

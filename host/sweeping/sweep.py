@@ -14,7 +14,7 @@ from host.errors import UserError
 from host.fitting.corrections import extend
 from host.fitting.fit import ROUGH, fit, samples_of
 from host.fitting.fusions import pooled_rounds, rule_of
-from host.measuring.jobs import time_reference
+from host.measuring.jobs import minds_computed_shapes, time_reference
 from host.measuring.trial import KERNEL, PROBE, Trial, undisturbed
 from host.sweeping.compiles import cuts_for, load_s, packs_for
 from host.sweeping.cut import cut_trials
@@ -75,6 +75,7 @@ def sweep(bench: Bench, budget_s: float | None = None, precisions: Collection[st
     seed = random.getrandbits(64)
     supply = Supply(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), seed, series.target)
     packs = packs_for(bench.devices[0], bench.options, series, precisions, device_s, job_s)
+    supply.minds_computed_shapes = not packs and minds_computed_shapes(bench.devices[0], bench.options)
     schedule = packs or Schedule(
         supply.next, supply.learn, _open_probes(series, precisions), series.target.model_format, device_s, job_s
     )

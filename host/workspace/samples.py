@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
+from math import ceil
 from typing import NamedTuple
 
 import msgpack
@@ -16,6 +17,8 @@ from host.measuring.trial import Pace, Round, Trial, undisturbed
 from host.workspace.graphs import pack_graphs, unpack_graphs
 from predictor import Target
 from protocol import Condition, DeviceInfo
+
+_FEWEST_LOADED = 12  # of each source, however low the limit
 
 
 class Outcome(NamedTuple):
@@ -123,13 +126,16 @@ class Series:
         query = "SELECT source, count(*) FROM trials WHERE sweep IN own AND role = ? AND error IS NULL GROUP BY source"
         return dict(self._select(query, role))
 
-    def trials(self, role: str, most: int | None = None) -> Iterator[Trial]:
-        """Timed trials. Past `most`, the most numerous sources give only their newest."""
+    def trials(self, role: str, most: int | None = None, weights: Mapping[str, float] | None = None) -> Iterator[Trial]:
+        """Timed trials. Past `most`, sources give their newest, in proportion to their weights (by default, counts)."""
         counts = self.counts(role)
-        left = sum(counts.values()) if most is None else most
-        for position, (source, count) in enumerate(sorted(counts.items(), key=lambda item: item[1])):
-            taken = min(count, max(left // (len(counts) - position), 1))
-            left -= taken
+        claims = {source: (weights or counts).get(source, 1e-3) for source in counts}
+        left, unserved = sum(counts.values()) if most is None else most, sum(claims.values())
+        for source in sorted(counts, key=lambda source: (counts[source] / claims[source], source)):
+            taken = min(
+                counts[source], max(ceil(left * claims[source] / max(unserved, claims[source])), _FEWEST_LOADED)
+            )
+            left, unserved = left - taken, unserved - claims[source]
             rows = self._select(
                 """, chosen AS (SELECT id FROM trials WHERE sweep IN own AND role = ? AND source = ? AND error IS NULL
                     ORDER BY id DESC LIMIT ?)

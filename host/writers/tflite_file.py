@@ -15,7 +15,8 @@ from flatbuffers import flexbuffers
 
 from host.writers import Unwritable
 from host.writers.tflite_operators import FIRST_VERSIONS, options_table, write_options, write_sparsity
-from predictor.graph import NO_ID, Graph, Operation, Quantization, Tensor
+from predictor.builder import Network
+from predictor.graph import NO_ID, UNKNOWN, Graph, Operation, Quantization, Tensor, constant
 from predictor.readers.tflite_options import DTYPES, OPERATOR_NAMES, TABLE_NAMES
 from protocol import Fill, Piece, piece_bytes
 
@@ -28,7 +29,21 @@ _SCHEMA_VERSION = 3
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
-    return _File().finish(graph)
+    computes_shape = any("computed_shapes" in node.op.options for node in graph.nodes)
+    return _File().finish(_with_flatten(graph) if computes_shape else graph)
+
+
+def _with_flatten(graph: Graph) -> Graph:
+    """Beside the graph, a tiny tensor is flattened as converters do it for an unknown batch: by a computed shape."""
+    net = Network()
+    net.last_id = max(value for value, _ in graph.tensors())
+    x = net.input(1, 2, 2)
+    first = [constant([0]), constant([1]), constant([1])]
+    batch = net.apply("STRIDED_SLICE", net.apply("SHAPE", x, dtype="int32", out_type=2), *first, shrink_axis_mask=1)
+    shape = net.apply("PACK", batch, constant(4), values_count=2)
+    flat = net.place(Operation("RESHAPE", (x.tensor, shape.tensor), (Tensor((UNKNOWN, 4)),), {}), (x.id, shape.id))
+    ports = (*graph.inputs, net.ports[0]._replace(name="flattened"))
+    return Graph((*graph.nodes, *net.nodes), ports, (*graph.outputs, flat.id))
 
 
 class _File:
@@ -154,13 +169,16 @@ class _File:
         if anonymous and tensor in self.activations:
             return self.activations[tensor]
         builder, quantization = self.builder, tensor.quantization
-        shape, buffer, text = self._ints(tensor.shape), self._buffer(tensor), name and builder.CreateString(name)
+        known = tuple(map(abs, tensor.shape))  # the schema has 1 for an unknown dimension here, and -1 in the signature
+        shape, buffer, text = self._ints(known), self._buffer(tensor), name and builder.CreateString(name)
+        signature = 0 if known == tensor.shape else self._ints(tensor.shape)
         scales = quantization and self._scales(
             quantization, 1 if quantization.axis is None else tensor.shape[quantization.axis]
         )
         sparsity = tensor.constant and tensor.constant.sparsity and write_sparsity(builder, tensor.constant.sparsity)
         tflite.TensorStart(builder)
         tflite.TensorAddShape(builder, shape)
+        tflite.TensorAddShapeSignature(builder, signature)
         tflite.TensorAddType(builder, _DTYPE_CODES[tensor.dtype])
         tflite.TensorAddBuffer(builder, buffer)
         tflite.TensorAddName(builder, text or 0)

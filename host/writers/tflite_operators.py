@@ -47,6 +47,7 @@ _OPERATORS_BY_TABLE = {
     "StridedSlice": "STRIDED_SLICE",
     "Gather": "GATHER",
     "OneHot": "ONE_HOT",
+    "Shape": "SHAPE",
     "While": "WHILE",
     "VarHandle": "VAR_HANDLE",
 }

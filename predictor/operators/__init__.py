@@ -84,6 +84,7 @@ def quantities(op: Operation) -> Quantities:
     named["in"] = prod(source)
     named["out"] = out
     named["rank"] = len(source)
+    named["computed_shapes"] = "computed_shapes" in op.options
     named["channels"] = result[-1] if result else 1
     named["activation_bytes"] = activation_bytes
     named["weight_bytes"] = weight_bytes

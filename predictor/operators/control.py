@@ -35,6 +35,6 @@ OPERATORS = {
     # What is left of a loop once its body has been unrolled: the cost of going round.
     "WHILE": Operator(
         lambda inputs, _: [tensor.shape for tensor in inputs],
-        lambda op: {"trips": op.options["trips"], "parts": len(op.inputs)},
+        lambda op: {"trips": op.options["trips"], "parts": len(op.inputs), "replanned": op.options["replanned"]},
     ),
 }

@@ -38,6 +38,7 @@ def _reduce(op: Operation) -> Quantities:
         "spatial": len(source.shape) == 4 and axes == {1, 2},
         "keeps_dims": bool(op.options.get("keep_dims")),
         "alignment": alignment(inner),
+        "leftover": inner % 16,
     }
 
 

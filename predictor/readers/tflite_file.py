@@ -11,7 +11,7 @@ from flatbuffers.number_types import Int32Flags
 
 from ..errors import ModelError
 from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Tensor
-from ..resolve import MAX_STEPS, MISFITS, resolve
+from ..resolve import MAX_STEPS, MISFITS, replanned, resolve, with_computed_shapes
 from .request import Request
 from .tflite_options import DTYPES, NAMED, OPERATOR_NAMES, PAIRED, SUBGRAPHS, TABLE_NAMES, fields
 
@@ -28,7 +28,8 @@ def read(data: Any, request: Request) -> Graph:
     except (struct.error, RecursionError, *MISFITS) as error:
         raise ModelError("it is a damaged or incomplete .tflite file\n  Copy or export it again.") from error
     names = {aliases[port.id]: port.name for port in graph.inputs if port.id in aliases}
-    return resolve(graph, {names.get(name, name): shape for name, shape in (shapes or {}).items()})
+    resolved = resolve(graph, {names.get(name, name): shape for name, shape in (shapes or {}).items()})
+    return with_computed_shapes(resolved) if replanned(graph) else resolved
 
 
 def _ints(vector: Any) -> tuple[int, ...]:
