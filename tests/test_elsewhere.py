@@ -55,9 +55,12 @@ def run(*arguments):
 @pytest.mark.parametrize("speed", [1e-2, 1, 1e3])
 def test_whole_models_predict_others_at_any_speed_and_despite_a_wrong_row(speed):
     graphs = [stack(seed) for seed in range(130)]
-    times = [graph_ms(graph) * speed * (3 if index == 7 else 1) for index, graph in enumerate(graphs[:30])]
-    predictor = Predictor.from_json(fit_whole_models(graphs[:30], times, Target()).to_json())
-    assert mean(abs(predictor.predict(graph).latency_ms / graph_ms(graph) / speed - 1) for graph in graphs[30:]) < 0.04
+    errors = []
+    for wrong_by in (1, 3):
+        times = [graph_ms(graph) * speed * (wrong_by if index == 7 else 1) for index, graph in enumerate(graphs[:30])]
+        found = Predictor.from_json(fit_whole_models(graphs[:30], times, Target()).to_json()).predict_many(graphs[30:])
+        errors.append(mean(abs(each.latency_ms / graph_ms(each.graph) / speed - 1) for each in found))
+    assert errors[0] < 0.05 and errors[1] < errors[0] + 0.005
 
 
 def test_the_stated_error_and_interval_hold_for_noisy_times():

@@ -28,7 +28,7 @@ FEWEST_MODELS = 5
 # First guesses, in the time of one multiply-add of a matrix product. The fit finds the device's speed.
 _UNITS = {"": 1e4, "activation_bytes": 2.0, "weight_bytes": 1.0}
 _ELEMENT = 6.0  # one step of an operator that reuses nothing, such as a depthwise convolution
-_SIDE_SHARE = 0.1  # of a family's time, for each of the catalog's lesser terms
+_SIDE_SHARE = 0.05  # of a family's time, for each of the catalog's lesser terms
 _TILED_SHARE = 2 / 3  # of a term, spread over the tiles that it might be rounded to
 # Where a kernel may turn slower, mostly as it outgrows a cache of unknown size: the quantity, its rising thresholds,
 # the term that gets dearer at each (by default the main one), and a guess at by how much.
@@ -91,7 +91,7 @@ class _Family:
             shares = [1 - _TILED_SHARE, *[_TILED_SHARE / len(tiled)] * len(tiled)] if tiled else [1.0]
             for term, share, total in zip((plain, *tiled), shares, self._totals([plain, *tiled])):
                 if total:
-                    yield _Part(term, whole * share / total, {**shared, ("tile", operator, term): 1.0})
+                    yield _Part(term, whole * share / total, {**shared, ("tile", operator, term): 1.5})
         for quantity, thresholds, slowed, share in _STEPS:
             for threshold in thresholds:
                 if quantity in self.names and self._column(quantity).max() > threshold:
@@ -99,7 +99,7 @@ class _Family:
                         **(in_precision if slowed else own),
                         ("steps", quantity): 1.0,
                         ("step", quantity, threshold): 0.8,
-                        ("own steps", quantity, operator): 0.15,
+                        ("own steps", quantity, operator): 0.5,
                     }
                     yield _Part(slowed or main, units[slowed or main] * share, effects, (quantity, threshold))
 
