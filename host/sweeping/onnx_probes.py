@@ -141,10 +141,11 @@ def chain_of(probe: Probe, precision: str, side: int = _LAUNCHES.side) -> tuple[
     # A sum is only fused if its other operand is in the runtime's own layout, as it is inside a network.
     first = net.conv(net.input(1, side, side, 1), _CHANNELS) if "skip" in probe.steps else first
     x, before = first, len(net.nodes)
-    for step in probe.steps:
+    steps = tuple(map(str, probe.steps))  # all are names here
+    for step in steps:
         x = STEPS[step](net, x, first)
     nodes = convert(graph_of(*net.nodes), precision).nodes
-    pattern = spelled(_SPELLINGS[probe.steps]) if probe.steps in _SPELLINGS else [label(n.op) for n in nodes[before:]]
+    pattern = spelled(_SPELLINGS[steps]) if steps in _SPELLINGS else [label(n.op) for n in nodes[before:]]
     return json.dumps([pattern, probe.keeps, probe.form]), nodes, before
 
 
