@@ -21,6 +21,11 @@ _WARMUP = {"onnx": (3, 0.2)}
 _POSITIVE_ONLY = ("RSQRT", "LOG")
 
 
+def is_scarce(model_format: str, budget_s: float, job_s: float) -> bool:
+    """Whether compiling leaves so few jobs that a new kernel tells more than a second look at an old one."""
+    return model_format == "onnx" and budget_s / job_s < 40_000
+
+
 def graph_job(graph: Graph, model_format: str, burst_ms: float = 0.4, max_runs: int = 24) -> Job:
     """Short bursts are enough, since a kernel's next round tells more than its next run."""
     largest = max((sum(t.nbytes for t in (*n.op.inputs, *n.op.outputs) if t) for n in graph.nodes), default=0)
@@ -62,9 +67,9 @@ def minds_computed_shapes(device: Device, options: RuntimeOptions) -> bool:
     return computed > 1.3 * plain
 
 
-def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5) -> Result:
+def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5, burst_ms: float = 0.4) -> Result:
     """The best of a few bursts of the reference kernel."""
-    job = graph_job(reference_graph(), device.runtime(options.runtime).format)
+    job = graph_job(reference_graph(), device.runtime(options.runtime).format, burst_ms, round(60 * burst_ms))
     results = device.run(options, [job] * 2)
     if min(result.total_ns for result in results) < SLOW_LOAD_S * 1e9:
         results += device.run(options, [job] * (rounds - 2))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from host.fitting.fusions import rule_of
-from host.measuring.jobs import graph_job, reference_graph
+from host.measuring.jobs import graph_job, is_scarce, reference_graph
 from host.measuring.trial import CUT, NETWORK, PROBE, Pace, Round, Trial, undisturbed
 from host.sweeping.supply import Offer
 from host.workspace import Outcome
@@ -165,6 +165,9 @@ class Schedule:
             return False
         if trial.role == PROBE:
             return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
+        if trial.role != CUT and is_scarce(self._format, self._budget_s, self._job_s):
+            first = trial.rounds[0]
+            return len(trial.rounds) < 2 and (first.disturbed or first.reference_ns > 1.1 * self.pace.limit_ns)
         clean = [self.pace.unboosted(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
         if len(clean) < (3 if trial.role == CUT else 1):
             return True

@@ -10,6 +10,7 @@ from math import prod
 from host.catalog import ENTRIES, PRECISION_SHARES, Family, families, subject
 from host.catalog.draw import Draw
 from host.catalog.onnx_families import network_shares
+from host.measuring.jobs import is_scarce
 from host.measuring.trial import KERNEL, NETWORK, Trial
 from host.networks.stacks import random_stack
 from predictor import Predictor, Target
@@ -91,6 +92,7 @@ class Supply:
             Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s / 2)
             for each in families(precisions, target)
         ]
+        self._fewest = _FEWEST_KERNELS // (2 if target and is_scarce(target.model_format, budget_s, job_s) else 1)
         shares = {**PRECISION_SHARES, "float16": 0.04}
         if target and target.model_format == "onnx":
             shares = network_shares(target, precisions)
@@ -119,7 +121,7 @@ class Supply:
         """The least goes next. A family short of its first samples is served as if it had a fair share of time."""
         source = self._sources[index]
         position = source.planned_s / source.weight
-        if source.role == KERNEL and source.count < _FEWEST_KERNELS:
+        if source.role == KERNEL and source.count < self._fewest:
             position = min(position, source.count * len(self._sources) * self._job_s * 2)
         return position - source.weight * 1e-6, index
 
