@@ -64,19 +64,20 @@ def fit_context(
     target = 1 - (by_family[complete].sum(1) + invoke_ms) / measured
     scaled = len(names) + len(precisions)
     reach = np.maximum(design[:, scaled : scaled + 2].max(0), 1e-12)
+    overhead_priors = np.minimum(_OVERHEAD_PRIOR / reach, np.array([0.3, 0.1]) * (invoke_ms or np.inf))
     # Few networks may be large enough to show a cache, so its cost is expected to be like that of the quickest copies.
     copy_ns_per_byte = np.nanquantile(ms * 1e6 / np.maximum(kernels.weight_bytes + kernels.activation_bytes, 1), 0.2)
     scale_priors = [_FAMILY_PRIOR] * len(names) + [_PRECISION_PRIOR] * len(precisions)
-    priors = np.concatenate([scale_priors, _OVERHEAD_PRIOR / reach, [_CACHE_PRIOR * copy_ns_per_byte] * len(moved)])
+    priors = np.concatenate([scale_priors, overhead_priors, [_CACHE_PRIOR * copy_ns_per_byte] * len(moved)])
     non_negative = np.arange(design.shape[1]) >= scaled + 2
 
     fold = np.arange(len(measured)) % _FOLDS
     ratio = np.ones(len(measured))
     for index in range(_FOLDS):
         unseen = fold == index
-        fitted = _ridge(design[~unseen], target[~unseen], priors, non_negative)
+        fitted = ridge(design[~unseen], target[~unseen], priors, non_negative)
         ratio[unseen] = np.maximum(1 + design[unseen] @ fitted - target[unseen], 0.01)
-    fitted = _ridge(design, target, priors, non_negative)
+    fitted = ridge(design, target, priors, non_negative)
 
     scales = 1 + fitted[: len(names)] + membership @ fitted[len(names) : scaled]
     more_invoke_ms, kernel_ms, *per_byte = fitted[scaled:].tolist()
@@ -97,7 +98,7 @@ def fit_context(
     )
 
 
-def _ridge(design: np.ndarray, target: np.ndarray, priors: np.ndarray, non_negative: np.ndarray) -> np.ndarray:
+def ridge(design: np.ndarray, target: np.ndarray, priors: np.ndarray, non_negative: np.ndarray) -> np.ndarray:
     """Least squares drawn towards zero, with outliers played down and some coefficients kept from going negative."""
     design = design * priors
     x, weights = np.zeros(design.shape[1]), np.ones(len(target))

@@ -16,6 +16,7 @@ from host.fitting.context import fit_context
 from host.fitting.corrections import extend
 from host.fitting.fusions import fusion_rules
 from host.fitting.joint import fit_jointly
+from host.fitting.launches import with_launches
 from host.fitting.layouts import lowered_networks, lowered_samples
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.scores import score
@@ -64,9 +65,10 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
 
         rules, networks = fusion_rules(probes), list(series.trials(NETWORK, effort.networks))
         measured = [trial.latencies_ms(pace)[0] for trial in networks]
-        whole = fit_context(
-            lowered_networks(networks, series.target, rules), measured, models, Splitter(rules), invoke_ms
-        )
+        graphs, splitter = lowered_networks(networks, series.target, rules), Splitter(rules)
+        is_onnx = series.target.model_format == "onnx"
+        started = with_launches(models, graphs, measured, splitter, invoke_ms) if is_onnx else models
+        whole = fit_context(graphs, measured, started, splitter, invoke_ms)
 
         batches = series.batches()
         evidence = {
