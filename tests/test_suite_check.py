@@ -16,7 +16,7 @@ from trained import TimedByFormula, model_file, small_cnn
 from host import cli
 from host.devices import open_device
 from host.measuring import bench
-from host.suites import verdicts
+from host.suites import performance
 from host.suites.runner import run_suite
 from host.suites.suite import read_suite
 from host.workspace import open_database
@@ -29,7 +29,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(bench, "_SHORTEST_SPAN_S", 0.05)
     monkeypatch.setattr(bench, "_BURST_MS", 2.0)
-    monkeypatch.setattr(verdicts, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(performance, "_PATIENCE_S", 0.1)
     (tmp_path / "good.tflite").write_bytes(small_cnn())
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import random
 import shutil
 import subprocess
 from contextlib import nullcontext
@@ -139,6 +140,13 @@ def test_an_unchanged_file_regresses_only_if_it_stays_slow_and_the_device_is_not
     assert found["verdict"] == "regressed" and "model file is not the cause" in found["message"]
     assert project.device.seconds > 10
     assert (device(1.1, 1, until_s=5) and project.check())["verdict"] == "similar"
+
+
+def test_a_clock_that_steps_between_two_speeds_is_neither_a_gain_nor_a_loss(project, real):
+    project.commit()
+    device = project.device = TimedByFormula(real, noise=0.003)
+    device.slowdown = lambda: 1.08 if random.Random(device.seconds // 1.3).random() < 0.7 else 1.0
+    assert {project.check()["verdict"] for _ in range(20)} == {"no baseline", "similar"}
 
 
 def test_another_kind_of_machine_never_compares_times_but_still_catches_a_slower_file(project, real):

@@ -98,6 +98,13 @@ def test_the_search_comes_within_two_percent_of_trying_every_mix(predictor, host
 
 
 @quantises
+def test_layers_measured_together_still_each_get_their_precisions(tune, monkeypatch):
+    monkeypatch.setattr(search, "_SENSITIVITY_S", 1e-3)
+    best = tune(convolutions((32,) * 4), {"x": inputs(48, outlier=20)}, "--max-error", "4%")[2]["models"][0]
+    assert claimed_precisions(best)[0] != "int8" and claimed_precisions(best).count("int8") >= 2
+
+
+@quantises
 def test_size_can_be_the_goal_or_a_limit_and_an_impossible_limit_fails(tune):
     model, given = convolutions((64, 64)), {"x": inputs(24)}
     smallest = tune(model, given, "--minimise", "size", "--max-error", "0.1%")[2]["models"][0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,17 @@ from host.suites.changes import Timer, changed_layers
 from host.suites.interface import read_interface
 from host.suites.outcome import Outcome
 from host.suites.samples import made_up
-from host.suites.verdicts import BAND, RESOLUTION_MS, Change, Timing, against_stored, drift, duel, measure_again
+from host.suites.verdicts import (
+    BAND,
+    RESOLUTION_MS,
+    Change,
+    Retake,
+    Timing,
+    against_stored,
+    beside_reference,
+    drift,
+    duel,
+)
 from host.suites.workload import Workload
 from host.sweeping.cut import alone
 from host.terminal import format_ms
@@ -26,26 +37,35 @@ from predictor import LathostError, Predictor, read_model
 from predictor.graph import Operation
 from protocol import Job, RuntimeOptions
 
+# Slow phases last for seconds, so a cell that would fail gets this long to show its old time once.
+_PATIENCE_S = 10.0
+
 
 def time_cells(device: Device, options: RuntimeOptions, outcomes: Sequence[Outcome], accept: bool) -> None:
     model_format, reference = device.runtime(options.runtime).format, None
     with suppress(Unwritable):
         reference = graph_job(reference_graph(), model_format)
     jobs = [_job(outcome, outcome.loaded, model_format) for outcome in outcomes]
-    measured = measure(device, options, [*jobs, *([reference] if reference else [])])
-    reference_ms = measured[-1].latency_ms if reference and isinstance(measured[-1], Measurement) else None
-    suspects = []
-    for outcome, job, found in zip(outcomes, jobs, measured):
-        if not isinstance(found, Measurement):
+    timed = []
+    for outcome, job, found in zip(outcomes, jobs, measure(device, options, jobs)):
+        if isinstance(found, Measurement):
+            outcome.update(latency_ms=found.latency_ms, spread=found.spread)
+            timed.append((outcome, job))
+        else:
             outcome.fail(PERFORMANCE, f"it stopped running on {device.spec}: {found}")
-            continue
-        outcome.update(latency_ms=found.latency_ms, spread=found.spread, reference_ms=reference_ms)
-        if (goal_ms := _missed_goal_ms(outcome)) is not None:
-            suspects.append((outcome, job, goal_ms))
-    again = measure_again(device, options, [each[1:] for each in suspects], reference if reference_ms else None)
-    for (outcome, _, _), timing in zip(suspects, again):
-        if timing:
-            outcome.update(**timing._replace(latency_ms=min(timing.latency_ms, _timing(outcome).latency_ms))._asdict())
+    for (outcome, _), rounds in zip(
+        timed, beside_reference(device, options, [Retake(job) for _, job in timed], reference)
+    ):
+        outcome.update(reference_ms=_timing(outcome).latency_ms / rounds.ratio if rounds and rounds.ratio else None)
+    suspects = [(outcome, retake) for outcome, job in timed if (retake := _retake(outcome, job))]
+    for (outcome, _), rounds in zip(
+        suspects, beside_reference(device, options, [each for _, each in suspects], reference)
+    ):
+        if rounds:
+            least_ms = min(rounds.least_ms, _timing(outcome).latency_ms)
+            outcome.update(
+                latency_ms=least_ms, spread=rounds.spread, reference_ms=rounds.ratio and least_ms / rounds.ratio
+            )
     for outcome, job in zip(outcomes, jobs):
         if not outcome.failed:
             old, rival = _old_version(outcome), None
@@ -87,14 +107,14 @@ def _stored_change(outcome: Outcome) -> Change | None:
     return against_stored(_timing(outcome), baseline.alike) if baseline and baseline.alike else None
 
 
-def _missed_goal_ms(outcome: Outcome) -> float | None:
-    """The time that would clear a cell which, as first measured, is over its limit or slower than it was."""
-    latency_ms, change = _timing(outcome).latency_ms, _stored_change(outcome)
-    goals = [outcome.cell.max_latency_ms]
-    if change:  # even where the noise explains it, since a time from a slow phase would blunt later verdicts
-        usual_ms = latency_ms / (1 + change.share)
-        goals.append(usual_ms + max(BAND * usual_ms, RESOLUTION_MS))
-    return min((goal for goal in goals if goal is not None and goal < latency_ms), default=None)
+def _retake(outcome: Outcome, job: Job) -> Retake | None:
+    """For a cell which, as first measured, is over its limit or slower than it was: the time that would clear it."""
+    latency_ms, change, most_ms = _timing(outcome).latency_ms, _stored_change(outcome), outcome.cell.max_latency_ms
+    usual_ms = latency_ms / (1 + change.share) if change else math.inf
+    goal_ms = min(most_ms or math.inf, usual_ms + max(BAND * usual_ms, RESOLUTION_MS))
+    would_fail = latency_ms > (most_ms or math.inf) or (change and change.verdict == REGRESSED)
+    # Where the noise explains it, a short wait still keeps most slow phases out of the history.
+    return Retake(job, goal_ms, _PATIENCE_S if would_fail else _PATIENCE_S / 10) if latency_ms > goal_ms else None
 
 
 def _old_version(outcome: Outcome) -> Workload | None:

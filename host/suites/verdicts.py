@@ -6,6 +6,7 @@ An unchanged file can only be compared with its stored times.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median_low
@@ -27,8 +28,6 @@ _BURST_MS = 8.0
 _SET_PAIRS, _FEWEST_SETS, _MOST_SETS = 8, 3, 20
 # Device time after which a slow model's duel ends with the sets that it has.
 _DUEL_S = 30.0
-# Slow phases last for seconds, so a suspect gets this long to show its old time once.
-_PATIENCE_S = 10.0
 # Three standard errors of a median, in median absolute deviations.
 _MEDIAN_ERRORS = 3 * 1.2533 * 1.4826
 
@@ -47,7 +46,13 @@ class Change(NamedTuple):
 class Timing(NamedTuple):
     latency_ms: float
     spread: float
-    reference_ms: float | None
+    reference_ms: float | None  # the reference kernel's time at the pace at which the device gave `latency_ms`
+
+
+class Rounds(NamedTuple):
+    least_ms: float
+    spread: float
+    ratio: float | None  # to the reference kernel
 
 
 def _bursts(device: Device, options: RuntimeOptions, jobs: Sequence[Job]) -> tuple[list[float], float]:
@@ -92,30 +97,46 @@ def against_stored(now: Timing, earlier: Sequence[Record]) -> Change:
 
 
 def drift(now: Timing, earlier: Sequence[Record]) -> float:
-    """How much slower the reference kernel is than it was."""
-    before = [record.reference_ms for record in earlier if record.reference_ms]
-    return now.reference_ms / median_low(before) - 1 if before and now.reference_ms else 0.0
+    """The part of the change from the stored times that the reference kernel shares."""
+    ratios = [each.latency_ms / each.reference_ms for each in earlier if each.latency_ms and each.reference_ms]
+    if not ratios or not now.reference_ms:
+        return 0.0
+    return now.reference_ms * median_low(ratios) / median_low(each.latency_ms or RESOLUTION_MS for each in earlier) - 1
 
 
-def measure_again(
-    device: Device, options: RuntimeOptions, suspects: Sequence[tuple[Job, float]], reference: Job | None
-) -> list[Timing | None]:
-    """Times each job until it meets the milliseconds beside it, or patience ends. None for one that stops running."""
-    rounds: list[list[float]] = [[] for _ in suspects]
-    references: list[float] = []
-    spent_s, waiting = 0.0, list(range(len(suspects)))
-    while waiting and (spent_s < _PATIENCE_S or len(rounds[waiting[0]]) < _FEWEST_SETS):
-        times, seconds = _bursts(
-            device, options, [suspects[i][0] for i in waiting] + ([reference] if reference else [])
-        )
+class Retake(NamedTuple):
+    job: Job
+    goal_ms: float = math.inf
+    patience_s: float = 0.0
+
+
+def beside_reference(
+    device: Device, options: RuntimeOptions, retakes: Sequence[Retake], reference: Job | None
+) -> list[Rounds | None]:
+    """Times each job, with the reference kernel right after it, until it meets its goal or its patience ends.
+
+    A clock may step up and down within seconds, so only neighbouring bursts are comparable. None: it stopped running.
+    """
+    rounds: list[list[list[float]]] = [[] for _ in retakes]
+    beside, spent_s, waiting = [reference] if reference else [], 0.0, list(range(len(retakes)))
+    while waiting:
+        times, seconds = _bursts(device, options, [job for i in waiting for job in (retakes[i].job, *beside)])
         spent_s += seconds
-        references += times[len(waiting) :]
-        for index, ms in zip(waiting, times):
-            rounds[index].append(ms)
-        waiting = [index for index in waiting if rounds[index][-1] > suspects[index][1]]
-    return [
-        None
-        if np.isnan(times).any()
-        else Timing(min(times), float(np.median(times)) / min(times) - 1, min(references[: len(times)], default=None))
-        for times in rounds
-    ]
+        for index, pair in zip(waiting, np.reshape(times, (len(waiting), -1)).tolist()):
+            rounds[index].append(pair)
+        waiting = [
+            i
+            for i in waiting
+            if len(rounds[i]) < _FEWEST_SETS
+            or (spent_s < retakes[i].patience_s and min(pair[0] for pair in rounds[i]) > retakes[i].goal_ms)
+        ]
+    return [_summary(np.maximum(pairs, 1e-6)) for pairs in rounds]
+
+
+def _summary(pairs: np.ndarray) -> Rounds | None:
+    times = pairs[:, 0]
+    if np.isnan(times).any():
+        return None
+    has_reference = pairs.shape[1] > 1 and not np.isnan(pairs).any()
+    ratio = float(np.median(times / pairs[:, 1])) if has_reference else None
+    return Rounds(float(times.min()), float(np.median(times) / times.min() - 1), ratio)

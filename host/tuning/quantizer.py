@@ -45,6 +45,7 @@ class Quantizer:
                         short = f"{number}.{index}#".encode()
                         self._names[short], tensor.name = tensor.name, short
             self.working_copy = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+            self._tool = quantizer.Quantizer(self.working_copy)  # once: reading takes as long as quantising
         self._ranges: dict[str, Any] = {}
 
     def calibrate(self, samples: Sequence[Sample]) -> None:
@@ -67,7 +68,8 @@ class Quantizer:
         if not by_precision:
             return self.working_copy
         with _quietly("quantise the model"):
-            tool = quantizer.Quantizer(self.working_copy)
+            tool = self._tool
+            tool.load_quantization_recipe([])
             for precision, pattern in by_precision.items():
                 if precision == FLOAT16:
                     tool.add_weight_only_config(pattern, _ANY_OPERATOR, 16, algorithm_key="float_casting")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ import numpy as np
 from host.errors import UserError
 from host.tuning.judge import Error, Judge
 from host.tuning.space import (
+    DYNAMIC,
     FLOAT16,
     FLOAT32,
     INT8,
@@ -25,6 +27,7 @@ from host.tuning.space import (
     weights_of,
 )
 from predictor import LathostError, Prediction, Predictor
+from predictor.operators import quantities
 from predictor.readers import Shapes
 
 if TYPE_CHECKING:
@@ -32,9 +35,10 @@ if TYPE_CHECKING:
 
 Mix = tuple[int, ...]
 
-# What measuring the layers one by one should take, and what the search may; both then fit in a coffee break.
-_SENSITIVITY_S, _SEARCH_S = 20.0, 35.0
+# What measuring the layers should take, and what the search may. With the finalists, that is under two minutes.
+_SENSITIVITY_S, _SEARCH_S = 35.0, 35.0
 _FEWEST_SENSITIVITY_SAMPLES = 4
+_HALVINGS = 6
 # A mix is tried if it may gain this share, and its estimated error is within this factor of the budget.
 _WORTHWHILE, _DOUBT = 0.003, 1.3
 _CHILDREN, _MOST_PARENTS = 600, 150
@@ -88,31 +92,60 @@ class Search:
             raise UserError(f"{self._predictor.source} has not measured {min(prediction.unmeasured)}")
         return prediction
 
-    def measure_layers(self, on_layer: Callable[[], object] = lambda: None) -> None:
-        """Changes one layer at a time, for its error, its time and its size in each precision that it can have."""
-        wanted = [(1, 2, 3) if weights_of(layer[0]) else (3,) for layer in self.layers]
+    def measure_layers(self, on_progress: Callable[[float], object] = lambda share: None) -> None:
+        """Changes one layer at a time, for its error, its time and its size in each precision that it can have.
+
+        Each change means writing the whole model, so in a very large one, neighbours are changed together.
+        """
+        weighted = [index for index, layer in enumerate(self.layers) if weights_of(layer[0])]
+        candidates = {FLOAT16: weighted, DYNAMIC: weighted, INT8: list(range(len(self.layers)))}
+        changes = max(sum(map(len, candidates.values())), 1)
         started = time.monotonic()
+        self._predicted(self.quantizer.restored(self.quantizer.working_copy))  # about as long as quantising
+        writing_s = time.monotonic() - started
         self.judge.error(self.quantizer.working_copy, _FEWEST_SENSITIVITY_SAMPLES)
-        each_s = (time.monotonic() - started) / _FEWEST_SENSITIVITY_SAMPLES * max(sum(map(len, wanted)), 1)
-        count = max(int(_SENSITIVITY_S / each_s), _FEWEST_SENSITIVITY_SAMPLES)
-        for position, (layer, choices) in enumerate(zip(self.layers, wanted)):
-            names = {node.name for node in layer}
-            for choice in choices:
-                mix = tuple(choice * (index == position) for index in range(len(self.layers)))
-                try:
-                    model = self.model(mix)
-                    prediction = self._predicted(model)
-                    main = next((node for node in prediction.graph.nodes if node.name == layer[0].name), None)
-                    if main is None or precision_of(main) != PRECISIONS[choice]:
-                        continue  # the quantizer passes over, in silence, what it has no rule for
-                    self._output_errors[mix] = self.judge.error(model, count).output
-                except (UserError, LathostError) as error:
-                    self.obstacles[str(error).partition("\n")[0]] += 1
-                    continue
-                self._space.allowed[position, choice] = True
-                self._space.extra_ms[position, choice] = _ms(prediction, names) - _ms(self._float, names)
-                self._space.extra_bytes[position, choice] = len(model) - len(self.quantizer.working_copy)
-            on_layer()
+        running_s = time.monotonic() - started - writing_s + 1e-6
+        together = math.ceil(changes * (writing_s + running_s) / _SENSITIVITY_S)
+        spare_s = _SENSITIVITY_S * together / changes - writing_s
+        count = max(int(min(spare_s / running_s, 8) * _FEWEST_SENSITIVITY_SAMPLES), _FEWEST_SENSITIVITY_SAMPLES)
+        for name, positions in candidates.items():
+            for start in range(0, len(positions), together):
+                self._measure(positions[start : start + together], PRECISIONS.index(name), count)
+                on_progress(len(positions[start : start + together]) / changes)
+        # One sensitive layer would taint all its neighbours, so the worst groups are halved.
+        halved: set[Mix] = set()
+        for _ in range(_HALVINGS):
+            groups = [mix for mix in self._output_errors if np.count_nonzero(mix) > 1 and mix not in halved]
+            if groups:
+                halved.add(worst := max(groups, key=self._output_errors.__getitem__))
+                for half in np.array_split(np.flatnonzero(worst), 2):
+                    self._measure(half.tolist(), max(worst), count)
+
+    def _measure(self, positions: list[int], choice: int, count: int) -> None:
+        mix = np.zeros(len(self.layers), int)
+        mix[positions] = choice
+        try:
+            model = self.model(mix)
+            prediction = self._predicted(model)
+            # The quantizer passes over, in silence, what it has no rule for.
+            changed = {node.name for node in prediction.graph.nodes if precision_of(node) == PRECISIONS[choice]}
+            taken = [position for position in positions if self.layers[position][0].name in changed]
+            if not taken:
+                return
+            mix[list(set(positions) - set(taken))] = 0
+            self._output_errors[tuple(mix.tolist())] = self.judge.error(model, count).output
+        except (UserError, LathostError) as error:
+            if len(positions) == 1:
+                self.obstacles[str(error).partition("\n")[0]] += 1
+            for half in (positions[::2], positions[1::2]) if len(positions) > 1 else ():
+                self._measure(half, choice, count)
+            return
+        sizes = np.array([quantities(self.layers[position][0].op)["weight_bytes"] + 1 for position in taken])
+        self._space.allowed[taken, choice] = True
+        self._space.extra_bytes[taken, choice] = (len(model) - len(self.quantizer.working_copy)) * sizes / sizes.sum()
+        for position in taken:
+            names = {node.name for node in self.layers[position]}
+            self._space.extra_ms[position, choice] = _ms(prediction, names) - _ms(self._float, names)
 
     def attempt(self, mix: Mix) -> Trial | None:
         if mix not in self.trials:
@@ -145,8 +178,8 @@ class Search:
             deadline = time.monotonic() + _SEARCH_S * tries / sum(each[2] for each in aims)
             parents = np.array(list(self.trials))
             for number in range(tries):
-                parents, mix = self._next(aim, parents, _LATER_GENERATIONS if number else _FIRST_GENERATIONS)
-                if mix is None or (number > 2 and time.monotonic() > deadline):
+                parents, mix = self._next(aim, parents, _LATER_GENERATIONS if number else _FIRST_GENERATIONS, deadline)
+                if mix is None or (number > 1 and time.monotonic() > deadline):
                     break
                 self.attempt(mix)
                 on_try()
@@ -155,7 +188,9 @@ class Search:
             unchanged = (np.array(best.mix) == PRECISIONS.index(FLOAT32)) & self._space.allowed[:, half]
             self.attempt(tuple(np.where(unchanged, half, best.mix).tolist()))
 
-    def _next(self, aim: Budget, parents: np.ndarray, generations: int) -> tuple[np.ndarray, Mix | None]:
+    def _next(
+        self, aim: Budget, parents: np.ndarray, generations: int, deadline: float
+    ) -> tuple[np.ndarray, Mix | None]:
         """The best mix that should keep the budget, or else the better one that is likeliest to."""
         space = self._space
         space.learn(np.array(list(self._output_errors)), np.array(list(self._output_errors.values())))
@@ -165,6 +200,8 @@ class Search:
             pool = pool[excess == excess.min()]
             costs, errors = space.extra(pool, aim.goal), space.error(pool)
             parents = pool[_front(costs, errors)]
+            if time.monotonic() > deadline:
+                break
         best = self.within(aim)
         most = (
             space.extra(np.array([best[0].mix]), aim.goal)[0] - _WORTHWHILE * best[0].cost(aim.goal) if best else np.inf

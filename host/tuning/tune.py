@@ -120,7 +120,7 @@ def start_search(original: bytes, split: Split, predictor: Predictor, host: Devi
     quantizer = Quantizer(original)
     quantizer.calibrate(split.calibration.samples)
     search = Search(quantizer, predictor, judge, _shapes(split))
-    with tqdm(total=len(search.layers), desc="measuring layers", unit=" layers", disable=None, leave=False) as bar:
+    with tqdm(total=1.001, bar_format="measuring layers {percentage:.0f}%|{bar}|", disable=None, leave=False) as bar:
         search.measure_layers(bar.update)
     return search
 
