@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from host.errors import UserError
 
@@ -30,20 +31,27 @@ COMMANDS = {
 }
 
 
-def run(argv: Sequence[str]) -> int:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lathost", description="Predict neural network latency on small devices.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if name in argv[:1]:
-            module = importlib.import_module(f"host.commands.{name}")
-            module.configure(command)
-    args = parser.parse_args(argv)
+            _module(name).configure(command)
+    return parser.parse_args(argv)
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"host.commands.{command}")
+
+
+def run(argv: Sequence[str]) -> int:
+    args = parse(argv)
 
     from predictor import LathostError
 
     try:
-        return int(module.run(args))
+        return int(_module(args.command).run(args))
     except (UserError, LathostError) as error:
         return _fail(str(error))
     except BrokenPipeError:

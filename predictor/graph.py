@@ -46,7 +46,7 @@ class Constant:
 
 
 class Quantization(NamedTuple):
-    """With an `axis`, every channel has its own scale; the first stands for all, since none changes the time."""
+    """With an `axis`, every channel has its own scale; the first stands for all, as they do not change the time."""
 
     scale: float
     zero_point: int = 0

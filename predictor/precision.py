@@ -12,7 +12,7 @@ from .operators import OPERATORS
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "uint8", "int16")
 INTEGER_PRECISIONS = ("int8", "uint8", "int16")
 
-# No scale changes a time, so any will do that keep the runtime's own checks happy.
+# Only extreme scales change a time, so any will do that keep the runtime's own checks happy.
 ACTIVATION_SCALES = {
     "int8": Quantization(0.047, -3),
     "uint8": Quantization(0.047, 125),

@@ -50,7 +50,8 @@ def enlarge(workspace: Path) -> None:
         for copy in range(1, -(-LARGE_WORKSPACE_KERNELS // kernels)):
             values = copy * last, last
             db.execute(
-                "INSERT INTO trials SELECT id + ?, sweep, role, source, error, graphs FROM trials WHERE id <= ? AND role != 'probe'",
+                "INSERT INTO trials SELECT id + ?, sweep, role, source, error, graphs FROM trials "
+                "WHERE id <= ? AND role != 'probe'",
                 values,
             )
             columns = "batch, samples, reference_ns, disturbed, cost_ns"

@@ -35,6 +35,10 @@ def _binary(operator: str, net: Network, draw: Draw) -> None:
         y = factors(*other)
     else:
         y = draw.feed(net, other)
+    if operator in ("ADD", "SUB") and draw.precision in ("int8", "uint8") and draw.chance(0.06):
+        tiny = ACTIVATION_SCALES[draw.precision]._replace(scale=0.05 / 2 ** draw.uniform(5, 18))
+        net.apply(operator, x, net.input(*other, dtype=draw.precision, quantization=tiny))
+        return
     operands = (y, x) if x.tensor.dtype != "int32" and draw.chance(0.15) else (x, y)
     options = {"activation": draw.activation()} if operator in _CARRIES_ACTIVATION else {}
     net.apply(operator, *operands, dtype="bool" if operator in _COMPARISONS else None, **options)

@@ -64,7 +64,7 @@ def fit_context(
     target = 1 - (by_family[complete].sum(1) + invoke_ms) / measured
     scaled = len(names) + len(precisions)
     reach = np.maximum(design[:, scaled : scaled + 2].max(0), 1e-12)
-    overhead_priors = np.minimum(_OVERHEAD_PRIOR / reach, np.array([0.3, 0.1]) * (invoke_ms or np.inf))
+    overhead_priors = np.minimum(_OVERHEAD_PRIOR / reach, invoke_ms or np.inf)
     # Few networks may be large enough to show a cache, so its cost is expected to be like that of the quickest copies.
     copy_ns_per_byte = np.nanquantile(ms * 1e6 / np.maximum(kernels.weight_bytes + kernels.activation_bytes, 1), 0.2)
     scale_priors = [_FAMILY_PRIOR] * len(names) + [_PRECISION_PRIOR] * len(precisions)

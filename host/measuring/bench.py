@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from host.devices import Device
 from host.errors import UserError
-from host.measuring.trial import undisturbed
+from host.measuring.jobs import graph_job, reference_graph
+from host.measuring.trial import SAME_PACE, same_pace, undisturbed
 from host.writers.onnx_inline import self_contained
 from predictor import ModelError
 from predictor.graph import Port, format_shape
@@ -19,14 +21,14 @@ from protocol import Array, Fill, Job, Result, RuntimeOptions
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 12
 _BURST_MS = 25.0
-# Rounds go on until three agree this well, and until they span this long: slow phases last for seconds.
+# Rounds go on until the three quickest agree this well, and until they span this long: slow phases last for seconds.
 _AGREEMENT = 0.02
 _SHORTEST_SPAN_S = 2.0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    latency_ms: float  # undisturbed and warmed up: a round's lower quartile, in the quickest round that others confirm
+    latency_ms: float  # the lower quartile of the second-quickest round; the quickest may be a fluke
     median_ms: float
     p90_ms: float
     spread: float  # how much slower the median round was than that
@@ -85,21 +87,47 @@ def _input(port: Port, given: Array | None) -> Array:
 
 
 def measure(
-    device: Device, options: RuntimeOptions, jobs: Sequence[Job], on_round: Callable[[], object] = lambda: None
+    device: Device, options: RuntimeOptions, jobs: Sequence[Job], reference_ms: float | None = None
 ) -> list[Measurement | str]:
-    """For each job, its measurement or the reason why it does not run. A job may ask for more runs."""
+    """For each job, its measurement or the reason why it does not run. A job may ask for more runs.
+
+    Given the reference kernel's time in a sweep, rounds in which the device keeps another pace are retaken.
+    """
     rounds: list[list[Result]] = [[] for _ in jobs]
+    boosted: list[list[Result]] = [[] for _ in jobs]
     spent_s = 0.0
     for number in range(_MOST_ROUNDS):
         unfinished = [index for index, done in enumerate(rounds) if _needs_round(done, spent_s)]
         burst_ms = max(_BURST_MS, 1000 * _SHORTEST_SPAN_S / 6 / max(len(jobs), 1))
         timing = {"burst_ms": burst_ms, "warmup_ms": 5.0, "want_memory": number == 0, "timeout_s": 600}
         batch = [replace(_with_enough_runs(jobs[i]), id=i, **timing) for i in unfinished]  # type: ignore[arg-type]
-        for result in device.run(options, batch) if batch else ():
-            rounds[result.id].append(result)
+        for result, was_boosted in _run(device, options, batch, reference_ms) if batch else ():
+            (boosted if was_boosted and not result.error else rounds)[result.id].append(result)
             spent_s += result.total_ns / 1e9
-        on_round()
-    return [done[-1].error or _summary(done) for done in rounds]
+    usable = (done if len(done) > 1 else [*spare, *done] for done, spare in zip(rounds, boosted))
+    return [done[-1].error or _summary(done) for done in usable]
+
+
+def _run(
+    device: Device, options: RuntimeOptions, jobs: Sequence[Job], reference_ms: float | None
+) -> list[tuple[Result, bool]]:
+    """Each job's result, and whether the clock was boosted."""
+    if reference_ms is None:
+        return [(result, False) for result in device.run(options, jobs)]
+    reference = graph_job(reference_graph(), device.runtime(options.runtime).format)
+    results = device.run(
+        options, [reference, reference, *(each for job in jobs for each in (job, reference, reference))]
+    )
+    # Of two references in a row, the first may still suffer from the model before it.
+    paces = [min(map(_pace_ms, pair)) / reference_ms for pair in zip(results[::3], results[1::3])]
+    return [
+        (replace(result, disturbed=result.disturbed or not all(map(same_pace, around))), min(around) < 1 / SAME_PACE)
+        for result, around in zip(results[2::3], pairwise(paces))
+    ]
+
+
+def _pace_ms(result: Result) -> float:
+    return undisturbed(result.samples_ns) / 1e6 if result.samples_ns else float("inf")
 
 
 def _with_enough_runs(job: Job) -> Job:
@@ -111,17 +139,12 @@ def _needs_round(done: Sequence[Result], spent_s: float) -> bool:
     if done and done[-1].error:
         return False
     clean = sorted(undisturbed(result.samples_ns) for result in done if not result.disturbed)
-    return len(clean) < _FEWEST_ROUNDS or spent_s < _SHORTEST_SPAN_S * 0.9 or _confirmed(clean) is None
-
-
-def _confirmed(ordered: Sequence[int]) -> int | None:
-    """The least time that two more rounds repeat. A lone quicker one is a passing boost of the clock."""
-    return next((least for least, third in zip(ordered[:3], ordered[2:]) if third <= least * (1 + _AGREEMENT)), None)
+    return len(clean) < _FEWEST_ROUNDS or spent_s < _SHORTEST_SPAN_S * 0.9 or clean[2] > clean[0] * (1 + _AGREEMENT)
 
 
 def _summary(done: Sequence[Result]) -> Measurement:
     by_round = sorted(undisturbed(result.samples_ns) for result in done)
-    latency_ns = _confirmed(by_round) or by_round[1]
+    latency_ns = by_round[1]
     samples = np.concatenate([result.samples_ns for result in done])
     median_ns, p90_ns = np.quantile(samples, [0.5, 0.9]).tolist()
     return Measurement(

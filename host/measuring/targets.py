@@ -7,7 +7,7 @@ import dataclasses
 from host.devices import Device
 from host.errors import UserError
 from host.measuring.delegates import require_delegate_at_work
-from predictor import Target
+from predictor import Predictor, Target
 from protocol import RuntimeOptions
 
 
@@ -50,3 +50,9 @@ def require_target(device: Device, target: Target, predictor_name: str) -> Runti
             )
     require_delegate_at_work(device, options)
     return device.resolve(options)
+
+
+def evidence_ms(predictor: Predictor, name: str) -> float | None:
+    """A time that the sweep noted. A predictor made another way has none."""
+    value = predictor.evidence.get(name)
+    return value if isinstance(value, int | float) and value > 0 else None

@@ -15,13 +15,18 @@ KERNEL, NETWORK, PROBE, CUT = "kernel", "network", "probe", "cut"
 PACK = "pack"  # many kernels side by side in one model, for a runtime that compiles slowly
 
 # The reference kernel repeats within 2-3% on an undisturbed core; neighbours and heat slow it by 15% or more.
-_SAME_PACE = 1.03
+SAME_PACE = 1.03
 _SLOW_PHASE = 1.06
 
 
 def undisturbed(samples_ns: Sequence[int]) -> int:
     """A burst's latency. The lower quartile ignores interrupts but, unlike the minimum, not the burst's length."""
     return sorted(samples_ns)[len(samples_ns) // 4]
+
+
+def same_pace(ratio: float) -> bool:
+    """Whether the reference kernel, at this multiple of its usual time, is neither boosted nor in a slow phase."""
+    return 1 / SAME_PACE <= ratio <= _SLOW_PHASE
 
 
 class Round(NamedTuple):
@@ -44,7 +49,7 @@ class Pace(NamedTuple):
             return cls(np.inf, np.inf)
         ordered = np.sort(references_ns)
         starts = np.arange(len(ordered) // 2 + 1)
-        alike = np.searchsorted(ordered, ordered[starts] * _SAME_PACE, side="right") - starts
+        alike = np.searchsorted(ordered, ordered[starts] * SAME_PACE, side="right") - starts
         first = int(np.argmax(alike >= min(len(ordered) / 4, 0.7 * alike.max())))
         usual = float(ordered[first + alike[first] // 2])
         # However noisy the device, its best third counts as undisturbed: there is nothing better to wait for.
@@ -53,7 +58,7 @@ class Pace(NamedTuple):
     def unboosted(self, timed: Round) -> tuple[float, ...]:
         """The round's latencies at the usual pace, if the clock was faster than that."""
         boost = self.usual_ns / timed.reference_ns
-        return tuple(ns * boost for ns in timed.latencies_ns) if _SAME_PACE < boost < np.inf else timed.latencies_ns
+        return tuple(ns * boost for ns in timed.latencies_ns) if SAME_PACE < boost < np.inf else timed.latencies_ns
 
     def is_clean(self, timed: Round) -> bool:
         return not timed.disturbed and timed.reference_ns <= self.limit_ns

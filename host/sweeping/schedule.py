@@ -8,23 +8,28 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from statistics import median
 
 from host.fitting.fusions import rule_of
 from host.measuring.jobs import graph_job, is_scarce, reference_graph
-from host.measuring.trial import CUT, NETWORK, PROBE, Pace, Round, Trial, undisturbed
+from host.measuring.trial import CUT, KERNEL, NETWORK, PROBE, Pace, Round, Trial, undisturbed
 from host.sweeping.supply import Offer
 from host.workspace import Outcome
 from host.writers import Unwritable
+from predictor import Graph
 from predictor.fusion import UNDECIDED
 from protocol import Job, Result
 
-_MOST_ROUNDS = {PROBE: 32, CUT: 6}
-_USUAL_MOST_ROUNDS = 4
+_MOST_ROUNDS = {KERNEL: 4, NETWORK: 7, CUT: 7, PROBE: 32}
+# Where repeats differ this often though the reference kernel saw nothing, two that agree may well both be slow.
+_ERRATIC = 0.25
+_FEWEST_ROUNDS_IF_ERRATIC = {KERNEL: 3, NETWORK: 6, CUT: 6}
 _AGREEMENT = 0.04  # between a trial's two best rounds
 _PROBE_SHARE = 0.08  # of the budget, at most
 # Noise comes in phases of seconds, so a trial's rounds are this far apart where the budget allows.
 _GAP_S = (3.0, 12.0)
+_LONGEST_JOB_S = 15.0  # or a thirtieth of the budget; past it, a job is taken to hang
 _REFERENCE_EVERY_S = 0.04
 _REFERENCE_SHARE = 0.03  # of the device's time, at most
 
@@ -64,7 +69,7 @@ class Schedule:
         self._waiting_s = 0.0
         self._order, self._random = itertools.count(), random.Random(0)
         # Until it is known how often a second round tells something new, every trial gets one.
-        self._retests: deque[bool] = deque([True] * 30, maxlen=400)
+        self._retests: deque[bool] = deque([True, *[False] * 4] * 10, maxlen=400)
         self.pace = Pace.of([])
 
     def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
@@ -87,26 +92,26 @@ class Schedule:
 
     def _new_entry(self, left_s: float) -> Entry | None:
         for _ in range(1000):
-            # A probe is only worth starting if its eight rounds fit.
             if self._probes and (self._probe_s < _PROBE_SHARE * self._budget_s):
                 offer: Offer | None = Offer(self._probes.popleft(), 4 * self._job_s)
-                self._probe_s += 8 * 3 * self._job_s
+                self._probe_s += 8 * 3 * self._job_s  # eight rounds, at the least
             else:
                 offer = self._fresh()
             if offer is None:
                 return None
             if offer.cost_s > left_s:
                 continue
-            burst = (4.0, 60) if offer.trial.role == NETWORK else (0.4, 24)
             try:
-                jobs = [graph_job(graph, self._format, *burst) for graph in offer.trial.graphs]
-                # Where a job warms up at all, it may do so for a tenth of the time that loading it takes.
-                warmup_ms = min(100 * self._job_s, 2.0)
-                jobs = [replace(job, warmup_ms=warmup_ms) if 0 < job.warmup_ms < warmup_ms else job for job in jobs]
-                return Entry(offer, jobs, offer.cost_s)
+                return Entry(offer, [self._job(graph, offer.trial.role) for graph in offer.trial.graphs], offer.cost_s)
             except Unwritable:
                 self._learn(offer, None)
         return None
+
+    def _job(self, graph: Graph, role: str) -> Job:
+        job = graph_job(graph, self._format, 5.0, 200) if role == NETWORK else graph_job(graph, self._format)
+        # Where a job warms up at all, it may do so for a tenth of the time that loading it takes.
+        warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
+        return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
 
     def _with_references(self, entries: Sequence[Entry]) -> Batch:
         layout: list[Entry | None] = [None]
@@ -161,7 +166,7 @@ class Schedule:
         return Outcome(trial, trial.rounds[-1], samples)
 
     def _needs_round(self, trial: Trial) -> bool:
-        if len(trial.rounds) >= _MOST_ROUNDS.get(trial.role, _USUAL_MOST_ROUNDS):
+        if len(trial.rounds) >= _MOST_ROUNDS[trial.role]:
             return False
         if trial.role == PROBE:
             return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
@@ -169,13 +174,14 @@ class Schedule:
             first = trial.rounds[0]
             return len(trial.rounds) < 2 and (first.disturbed or first.reference_ns > 1.1 * self.pace.limit_ns)
         clean = [self.pace.unboosted(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
-        if len(clean) < (3 if trial.role == CUT else 1):
-            return True
-        if len(clean) == 1:
-            # On a quiet device a second round mostly repeats the first, and a new kernel tells more.
-            return self._random.random() < max(5 * sum(self._retests) / len(self._retests), 0.15)
-        best, second = sorted(clean)[:2]
+        best, second, *_ = *sorted(clean), inf, inf
         disagree = second > best * (1 + _AGREEMENT) + 200
-        if len(clean) == 2:
+        if len(clean) == 2 and self.pace.is_clean(trial.rounds[-1]):
             self._retests.append(disagree)
-        return disagree
+        disagreeing = sum(self._retests) / len(self._retests)
+        if disagreeing > _ERRATIC:
+            return len(trial.rounds) < _FEWEST_ROUNDS_IF_ERRATIC[trial.role] or not clean
+        if len(clean) == 1 and trial.role != CUT:
+            # On a quiet device a second round mostly repeats the first, and a new kernel tells more.
+            return self._random.random() < max(5 * disagreeing, 0.15)
+        return disagree or len(clean) < (3 if trial.role == CUT else 2)

@@ -15,6 +15,7 @@ from host.fitting.corrections import extend
 from host.fitting.fit import ROUGH, fit, samples_of
 from host.fitting.fusions import pooled_rounds, rule_of
 from host.measuring.jobs import minds_computed_shapes, time_reference
+from host.measuring.targets import evidence_ms
 from host.measuring.trial import KERNEL, PROBE, Trial, undisturbed
 from host.sweeping.compiles import cuts_for, load_s, packs_for
 from host.sweeping.cut import cut_trials
@@ -102,7 +103,7 @@ def sweep(bench: Bench, budget_s: float | None = None, precisions: Collection[st
 
 def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None) -> Predictor:
     """Extends the predictor with the models' own kernels, each timed alone."""
-    job_s = _check_reference(bench, predictor.evidence.get("reference_ms", float("inf")) * 1e6)
+    job_s = _check_reference(bench, (evidence_ms(predictor, "reference_ms") or float("inf")) * 1e6)
     trials = cut_trials(graphs, predictor)
     stored = bench.series.begin(
         budget_s or _LONGEST_CUT_SWEEP_S * max(len(graphs) / 10, 1), bench.devices[0].info, finished=True
@@ -113,7 +114,7 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     failures = bench.series.failures()
     for name in sorted({trial.source for trial in trials} - {trial.source for trial in timed} - set(predictor.kernels)):
         say(printable(f"{name} could not be timed: {failures.get(name, 'the budget ran out, or it cannot run alone')}"))
-    call_ms = predictor.evidence.get("call_ms", predictor.context.invoke_ms)
+    call_ms = evidence_ms(predictor, "call_ms") or predictor.context.invoke_ms
     return extend(predictor, samples_of(timed, bench.series.pace(), call_ms, predictor))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from math import frexp
 from typing import Any, Callable, Optional
 
 import numpy as np
@@ -51,10 +52,20 @@ def _binary(op: Operation) -> Quantities:
         "alignment": alignment(inner),
         "broadcasts": left.shape != right.shape,
         "repeats": repeats,
+        "scale_gap": _scale_gap(op),
         "smaller": min(left.size, right.size),
         "has_constant": left.constant is not None or right.constant is not None,
         "activation": activation(op),
     }
+
+
+def _scale_gap(op: Operation) -> int:
+    """In steps of five doublings, how far an operand's scale is from the result's. Fast kernels have a limit."""
+    result = op.outputs[0].quantization
+    if result is None:
+        return 0
+    gaps = (abs(frexp(t.quantization.scale)[1] - frexp(result.scale)[1]) for t in op.inputs if t.quantization)
+    return max(gaps, default=0) // 5
 
 
 def _binary_variant(op: Operation) -> str:
