@@ -50,8 +50,11 @@ def probe(config: Config) -> RuntimeInfo:
         raise ImportError("onnxruntime is not installed")
     block, started = _channel_block(), ["cpu"]
     for provider in ("cuda", "tensorrt"):
-        with suppress(Exception):  # a build lists providers whose libraries or GPU are missing
-            _session(SMALLEST_MODEL, {"provider": provider}, _library().SessionOptions())
+        # A build lists providers whose libraries are missing, or that fail at their first kernel on this GPU.
+        with suppress(Exception):
+            model = load(SMALLEST_MODEL, None, RuntimeOptions(settings={"provider": provider}), config)
+            model.set_inputs([np.ones((1, 1, 1, 1), np.float32)])
+            model.invoke()
             started.append(provider)
     return RuntimeInfo(info.name, info.package, info.version, info.format, tuple(started), block)
 

@@ -11,6 +11,7 @@ from host.catalog.planar import glance
 from host.errors import UserError
 from host.writers.onnx_file import SPELLINGS
 from predictor import Network, Target
+from predictor.builder import weights
 from predictor.graph import NO_ID, Graph, Operation, constant, graph_of
 from predictor.lowering.runtimes import is_accelerated
 from predictor.lowering.transposes import on_planes
@@ -103,6 +104,8 @@ def _between_views(op: Operation) -> Graph:
 def _following(op: Operation, packed: bool, counted: bool) -> Graph:
     net, shape = Network(), op.inputs[0].shape
     x = net.conv(net.input(*shape[:3], 1), shape[3]) if packed else net.apply("SUB", net.input(*shape), _HALF)
+    if op.type == "PRELU":  # those inputs repeat, and a processor would learn their signs
+        x = net.apply("MUL", x, weights(*shape[len(shape) // 2 :]))
     if counted:
         x = net.place(op, (x.id, *[NO_ID] * (len(op.inputs) - 1)))
     return net.graph(glance(net, x) if packed and shape[3] % 4 == 0 else x)

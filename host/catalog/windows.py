@@ -148,6 +148,8 @@ _CONV_TERMS = (
     "lines",
     "groups",
     *(f"{pixels} filters:{lanes} patch groups" for pixels in ("edge_rows", "lines") for lanes in (8, 16, 32, 64)),
+    *(f"lines width:{pixels} filters:{lanes} patch groups" for pixels, lanes in ((3, 8), (3, 32), (6, 16), (6, 64))),
+    "out activation",
 )
 _DEPTHWISE_TERMS = (
     "rows channels:C window:W",
@@ -168,6 +170,7 @@ _DEPTHWISE_TERMS = (
     "edge_rows channels:16 taps",
     "edge_rows channels:8 taps",
     "lines channels:8",
+    "out activation",
     "in_rows",
 )
 _TRANSPOSE_CONV_TERMS = (

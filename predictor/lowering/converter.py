@@ -27,7 +27,7 @@ def for_tflite(graph: Graph) -> Graph:
 
 def _spell_out(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
     spelling = _SPELLINGS.get(op.type)
-    return spelling and spelling(draft, op, operands)  # type: ignore[return-value]
+    return spelling(draft, op, operands) if spelling else None
 
 
 def _along(x: Value, axis: int) -> Value:

@@ -58,6 +58,8 @@ def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
         packed = channels[0] % block == 0 and (packed or arrival.from_caller or not is_global)
     elif op.type in _RESIZES:
         packed &= all(new % old == 0 for new, old in zip(op.outputs[0].shape, op.inputs[0].shape))
+    elif op.type == "MUL" and len(arrival.packed) == 1:
+        packed &= any(t.constant and t.shape[-3:] == (t.size, 1, 1) and t.size > 1 for t in op.inputs)
     elif op.type in ("ADD", "MUL"):
         shapes = {tensor.shape[: 2 if op.type == "ADD" else 4] for tensor in op.inputs}
         packed &= len(arrival.packed) == 2 and len(shapes) == 1 and op.options.get("activation") in (None, "relu")

@@ -79,7 +79,7 @@ def _integer(draft: Draft, value: Value, done: dict, depth: int, may_compute: bo
     if value.tensor.dtype != "float32" or (computes and not (may_compute and op.type in INTEGER_KERNELS)):
         return None
     if op not in done:
-        inner = [
+        inner: list[Any] = [
             each if not each or each.tensor.constant else _integer(draft, each, done, depth + 1, may_compute > computes)
             for each in operands
         ]

@@ -120,7 +120,7 @@ def _placement(node: _Node, x: Value, window: tuple[int, int]) -> dict[str, Any]
 
 
 def _conv(draft: CheckedDraft, node: _Node, x: Value, *_: Value) -> Value:
-    shape = node.options.get("weight_shape")
+    shape = node.options.get("weight_shape", ())
     window = node.pair("kernel_shape", "ks") if "kernel_shape" in node.options else (int(shape[0]), int(shape[1]))
     channels, groups = node.shapes[0][-1], int(node.options.get("group", 1))
     options = {**_placement(node, x, window), "dilation": node.pair("dilations")}

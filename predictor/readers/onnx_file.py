@@ -100,7 +100,10 @@ class _File:
             call = Call(self.draft, type, attributes, len(outputs), self.opsets.get("", 1), overridable)
             with self.draft.following(type, (node.text(proto.NODE_NAME) or "".join(outputs[:1]))[:500]):
                 results = self._node(node, call, _look_up(scope, inputs), scope, given, depth)
-                scope.update(zip(outputs, [results] if isinstance(results, Value) else results))
+                made = [results] if isinstance(results, Value) else results
+                if len(made) < len(outputs):  # a mask, statistics or positions, which only training reads
+                    scope.update(dict.fromkeys(outputs, made[0]))
+                scope.update(zip(outputs, made))
 
     def _node(self, node: Message, call: Call, operands: list, scope: Scope, given: Mapping, depth: int) -> Any:
         domain = node.text(proto.NODE_DOMAIN)
@@ -141,7 +144,8 @@ class _File:
 
     def _loop(self, body: Message, operands: list, scope: Scope, given: Mapping, depth: int) -> list[Value]:
         draft, (most, going_on, *state) = self.draft, operands
-        question, rounds = f"how often loop {draft.name!r} goes round", []
+        question = f"how often loop {draft.name!r} goes round"
+        rounds: list[list[Value]] = []  # what each adds to the outputs that are collected
         going_on = going_on or fixed(constant(True, "bool"))
         if most:
             decided(most.tensor, question)

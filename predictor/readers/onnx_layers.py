@@ -122,6 +122,9 @@ def _resize(call: Call, x: Value, *given: Optional[Value]) -> Value:
     axes = call.get("axes") or range(len(shape))
     if sizes and sizes.tensor.size:
         wanted = sizes.tensor.ints
+        if pick := {"not_larger": min, "not_smaller": max}.get(call.get("keep_aspect_ratio_policy")):
+            by = pick(size / shape[axis] for axis, size in zip(axes, wanted))
+            wanted = [round(shape[axis] * by) for axis in axes]
     else:
         wanted = [int(shape[axis] * by + 1e-4) for axis, by in zip(axes, call.numbers("scales", scales))]
     for axis, size in zip(axes, wanted):
@@ -207,15 +210,15 @@ def _linear(compute: Callable[..., Value], count: int) -> Callable[..., Value]:
 
     def apply(call: Call, *given: Any) -> Value:
         operands = [_dequantize(call, *given[3 * i : 3 * i + 3]) for i in range(count)]
-        scale, zero, *bias = (*given[3 * count :], None)[: max(len(given) - 3 * count, 2)]
-        biases = [_dequantize(call, each, scale) for each in bias if each]
-        return _quantize(call, compute(call, *operands, *biases), scale, zero)
+        scale, *rest = given[3 * count :]
+        biases = [_dequantize(call, each, scale) for each in rest[1:] if each]
+        return _quantize(call, compute(call, *operands, *biases), scale, *rest[:1])
 
     return apply
 
 
 def _linear_gemm(call: Call, *given: Any) -> Value:
-    bias, *result = (*given[6:], None)[: max(len(given) - 6, 1)]
+    bias, result = given[6] if given[6:] else None, given[7:]
     x = _gemm(
         call, _dequantize(call, *given[:3]), _dequantize(call, *given[3:6]), bias and _dequantize(call, bias, given[1])
     )

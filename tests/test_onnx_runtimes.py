@@ -1,0 +1,193 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_models import block, onnx, onnx_of, operators, written
+
+from device_agent.runtimes import onnxruntime
+from host import cli
+from host.catalog import families, subject
+from host.catalog.draw import Draw
+from host.devices import open_device
+from host.fitting.layouts import lowered_samples
+from host.measuring.bench import file_job
+from host.measuring.jobs import graph_job
+from host.measuring.trial import KERNEL, Pace, Round, Trial
+from host.networks.stacks import random_stack
+from host.sweeping.cut import alone
+from host.sweeping.supply import work_of
+from host.writers import Unwritable
+from predictor import Network, Predictor, Target, read_model
+from predictor.lowering import lower
+from protocol import Job, RuntimeOptions
+
+pytest.importorskip("onnxruntime")
+pytest.importorskip("openvino")
+
+RUNTIMES = ("onnxruntime", "openvino")
+ORT = Target(runtime="onnxruntime", model_format="onnx", channel_block=8)
+
+
+@pytest.fixture(scope="module")
+def device():
+    with open_device("local") as opened:
+        yield opened
+
+
+def smallest(graphs):
+    return min(graphs, key=lambda graph: sum(work_of(node.op) for node in graph.nodes))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_agent_lists_only_what_starts(device, runtime):
+    info = device.runtime(runtime)
+    assert (info.format, info.accelerators[0].lower()) == ("onnx", "cpu")
+    assert "cuda" not in info.accelerators or info.package == "onnxruntime-gpu"
+
+
+def test_both_runtimes_give_the_models_own_outputs_with_its_weights_in_another_file(device, tmp_path):
+    image = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
+    from onnx.reference import ReferenceEvaluator
+
+    expected = ReferenceEvaluator(block()).run(None, {"x": image})[0]
+    onnx.save(block(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=64)
+    job = replace(file_job(tmp_path / "model.onnx", "onnx", arrays={"x": image}), want_outputs=True)
+    for runtime in RUNTIMES:
+        as_it_is = Job(1, ((tmp_path / "model.onnx").read_bytes(),))
+        result, refused = device.run(RuntimeOptions(runtime), [job, as_it_is])
+        assert result.error is None
+        np.testing.assert_allclose(np.frombuffer(result.outputs["y"].data, "float32").reshape(2, 10), expected, 0.02)
+        assert "weights in another file" in refused.error
+
+
+@pytest.mark.parametrize(
+    ("runtime", "settings", "message"),
+    [
+        ("onnxruntime", {"provider": "cuda"}, "cuda provider"),
+        ("onnxruntime", {"provider": "tensorrt"}, "tensorrt provider"),
+        ("onnxruntime", {"provider": "npu"}, "choose from cpu, cuda, tensorrt"),
+        ("onnxruntime", {"device": "GPU"}, "no setting named device; it has: provider"),
+        ("openvino", {"device": "AUTO"}, "no device named AUTO here; it has: CPU"),
+        ("openvino", {"device": "HETERO:GPU,CPU"}, "no device named"),
+    ],
+)
+def test_what_does_not_start_is_an_error_and_never_the_cpu(device, runtime, settings, message):
+    if settings.get("provider") in device.runtime(runtime).accelerators:
+        pytest.skip("this machine has that provider")
+    (result,) = device.run(RuntimeOptions(runtime, settings=settings), [Job(0, (block().SerializeToString(),))])
+    assert message in result.error and not result.samples_ns
+
+
+def test_a_provider_that_is_listed_but_falls_back_is_an_error(monkeypatch):
+    library = onnxruntime._library()
+    if "CUDAExecutionProvider" in library.get_available_providers():
+        pytest.skip("this build has that provider")
+    monkeypatch.setattr(library, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+    with pytest.warns(UserWarning), pytest.raises(Exception, match=r"did not start|fallback to CPU"):
+        onnxruntime.load(block().SerializeToString(), None, RuntimeOptions(settings={"provider": "cuda"}), {})
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_damaged_models_and_unknown_operators_are_explained(device, runtime):
+    custom = onnx_of("m (float[4] x) => (float[4] y) { y = own.Magic (x) }")
+    results = device.run(RuntimeOptions(runtime), [Job(0, (custom[:30],)), Job(1, (custom,))])
+    assert "damaged" in results[0].error
+    assert "Magic" in results[1].error and "does not have" in results[1].error
+
+
+def test_neither_runtime_starts_its_telemetry(tmp_path):
+    code = (
+        "import os, sys; from device_agent.runtimes import onnxruntime, openvino; onnxruntime.probe({});"
+        "openvino.probe({}); assert not any(m for n, m in sys.modules.items() if 'telemetry' in n or 'ovc' in n)"
+    )
+    environment = {"HOME": str(tmp_path), "PYTHONPATH": str(Path(__file__).parent.parent)}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert list(tmp_path.iterdir()) == []  # both keep an ID there once it runs
+
+
+def test_a_plain_install_pulls_in_neither_runtime():
+    required = (Path(__file__).parent.parent / "pyproject.toml").read_text().partition("[project.optional")[0]
+    assert "onnx" not in required.partition("dependencies")[2] and "openvino" not in required
+
+
+def test_every_family_runs_in_onnx_runtime_float16_included(device):
+    draw, on_gpu = Draw(4), replace(ORT, settings={"provider": "cuda"})
+    every = {each.name: each for target in (ORT, on_gpu) for each in families(target=target)}
+    assert {"PLANAR_CONV_2D/float32", "CONV_2D/int8", "CONV_2D/float16", "LSTM/float32"} <= every.keys()
+    graphs = [smallest(each.sample(draw)[0] for _ in range(4)) for each in every.values()]
+    results = device.run(RuntimeOptions("onnxruntime"), [graph_job(graph, "onnx", 0, 2) for graph in graphs])
+    assert {name: result.error for name, result in zip(every, results) if result.error} == {}
+
+
+def test_what_onnx_cannot_express_is_unwritable():
+    for name in ("WHILE/any", "TFLite_Detection_PostProcess/float32", "CONV_2D/int16", "READ_VARIABLE/float32"):
+        with pytest.raises(Unwritable):
+            written(next(each for each in families() if each.name == name).sample(Draw(0))[0])
+
+
+def test_an_operator_with_no_rule_can_be_cut_out_and_timed(device):
+    graph = read_model(onnx_of('m (float[2, 4] x) => (float[2, 2] y) { y = Einsum <equation = "ab,cb->ac"> (x, x) }'))
+    job = replace(graph_job(alone(graph.nodes[0].op), "onnx"), want_outputs=True)
+    (result,) = device.run(RuntimeOptions("onnxruntime"), [job])
+    assert [array.shape for array in result.outputs.values()] == [(2, 2)]
+
+
+def test_lowering_has_the_reorders_and_slow_convolutions_of_onnx_runtimes_own_graph(device, tmp_path):
+    target, draw = replace(ORT, channel_block=device.runtime("onnxruntime").channel_block), Draw(11)
+    if not target.channel_block:
+        pytest.skip("this build keeps the file's layout")
+    stacks = (random_stack(draw, "float32") for _ in range(60))
+    graphs = [g for g in stacks if "CONV_2D" in operators(g) and sum(work_of(node.op) for node in g.nodes) < 3e8]
+    library, agreeing = onnxruntime._library(), 0
+    for model in [block().SerializeToString(), *map(written, graphs[:12])]:
+        options = library.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+        library.InferenceSession(model, options)
+        saved = Counter((n.op_type, "nchwc" in n.domain) for n in onnx.load(tmp_path / "saved.onnx").graph.node)
+        lowered = Counter(operators(lower(read_model(model), target)))
+        slow = lowered["PLANAR_CONV_2D"] + lowered["PLANAR_DEPTHWISE_CONV_2D"]
+        assert slow == saved["Conv", False] + saved["FusedConv", False]
+        agreeing += lowered["REORDER"] == saved["ReorderInput", True] + saved["ReorderOutput", True]
+    assert agreeing >= 11
+
+
+def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
+    def true_ns(graph):
+        kernels = lower(graph, ORT).nodes
+        work = sum(
+            op.outputs[0].size * (1 if op.type == "REORDER" else 5) for op, *_ in kernels if op.outputs[0].size > 2000
+        )
+        return (
+            3000 + 400 * len(graph.inputs) + 900 * len(graph.outputs) * (kernels[0].op.type == "FULLY_CONNECTED") + work
+        )
+
+    def timed(name, graphs):
+        return Trial(KERNEL, name, graphs, [Round(tuple(map(true_ns, graphs)), 1, False, 0)])
+
+    draw, net = Draw(0), Network()
+    edges = [each for each in families(["float32"], ORT) if each.entry.operator in ("CALL", "REORDER")]
+    trials = [timed(each.name, each.sample(draw)) for each in edges for _ in range(60)]
+    conv = net.graph(net.conv(net.input(1, 40, 40, 32), 16))
+    assert operators(lower(conv, ORT)) == ["REORDER", "CONV_2D", "REORDER"]
+    samples = lowered_samples([*trials, timed("CONV_2D/float32", (conv,))], ORT, Pace(1, 2), 0.0, {})
+    (sample,) = samples["CONV_2D/float32"]
+    assert sample.measured_ms > 0.2
+    assert sample.ms == pytest.approx(5 * subject(conv, "CONV_2D/float32").outputs[0].size / 1e6, rel=0.03)
+
+
+def test_a_short_sweep_of_onnx_runtime_predicts_and_extends(tmp_path, capsys):
+    output, model = tmp_path / "ort.json", tmp_path / "model.onnx"
+    onnx.save(block(), model)
+    common = ["-o", str(output), "--workspace", str(tmp_path / "workspace")]
+    assert cli.run(["sweep", "--runtime", "onnxruntime", "--budget", "12s", "--precision", "float32", *common]) == 0
+    assert cli.run(["sweep", *common, "--for", str(model)]) == 0
+    assert Predictor.load(output).target.model_format == "onnx"
+    capsys.readouterr()
+    assert cli.run(["validate", str(output), str(model), "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["models"]
+    assert 0.2 < row["predicted_ms"] / row["measured_ms"] < 5
