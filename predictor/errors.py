@@ -19,5 +19,9 @@ class PredictorFileError(LathostError):
     """The predictor file is missing, damaged or of a newer format."""
 
 
+class NewerFormatError(PredictorFileError):
+    """The file is whole, but only a later lathost can read it."""
+
+
 class UnmeasuredError(LathostError):
     """The model uses operators or precisions that the predictor has not measured."""

@@ -9,7 +9,7 @@ import re
 from typing import TYPE_CHECKING, Any, Callable, Union
 
 from .context import Cache, Context
-from .errors import PredictorFileError
+from .errors import NewerFormatError, PredictorFileError
 from .fusion import FORMS, VERDICTS, FusionRule
 from .latency import Correction, KernelModel, Region, Split, Tree
 from .target import Target
@@ -231,7 +231,7 @@ def parse_predictor(text: Union[str, bytes], source: str) -> dict[str, Any]:
         version = _at(document, "version", _int)
         if version > VERSION:
             cause = f"{source} has format version {version}, and this lathost reads up to {VERSION}"
-            raise PredictorFileError(f"{cause}\n  Upgrade lathost.")
+            raise NewerFormatError(f"{cause}\n  Upgrade lathost.")
         _at(document, "version", lambda value: _require(value >= 1, "must be at least 1"))
         parts = {"target": _target, "kernels": _map(_kernel), "fusions": _list(_rule), "context": _context}
         return _fields(document, **parts, hot_slowdown=_optional(_slowdown), evidence=lambda v: _finite(_object(v)))

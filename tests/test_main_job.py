@@ -67,9 +67,11 @@ def test_a_boards_predictor_is_never_compared_with_another_device(lathost, comma
 def test_a_sweep_does_not_overwrite_a_model_or_another_targets_predictor(lathost):
     own = Predictor.load("predictor.json")
     Path("pi.json").write_text(replace(own, target=replace(own.target, cpu="Cortex-A72")).to_json())
-    for name, message in (("model.tflite", "is not a predictor"), ("pi.json", "describes another target")):
+    Path("new.json").write_text(own.to_json().replace('"version":1', '"version":2'))
+    messages = {"model.tflite": "is not a predictor", "pi.json": "another target", "new.json": "format version 2"}
+    for name, message in messages.items():
         before = Path(name).read_bytes()
-        code, _, err = lathost("sweep", "-o", name, "--budget", "2s")
+        code, _, err = lathost("sweep", "-o", name, "--budget", "2s", "--fresh")
         assert code == 1 and message in err and Path(name).read_bytes() == before
 
 

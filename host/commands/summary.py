@@ -11,6 +11,7 @@ from host.files import write_atomically
 from host.fitting.scores import Score
 from host.terminal import print_json, printable
 from predictor import Predictor, PredictorFileError, Target
+from predictor.errors import NewerFormatError
 from predictor.storage import FORMAT
 
 DEFAULT_OUTPUT = Path("predictor.json")
@@ -27,8 +28,11 @@ def require_replaceable(path: Path) -> None:
 
 
 def existing_predictor(path: Path) -> Predictor | None:
+    """None for a missing or damaged file, which may be replaced."""
     try:
         return Predictor.load(path)
+    except NewerFormatError:
+        raise
     except PredictorFileError:
         return None
 

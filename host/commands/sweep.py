@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from host.commands import arguments
-from host.commands.summary import DEFAULT_OUTPUT, existing_predictor, print_summary, require_replaceable, save
+from host.commands.summary import (
+    DEFAULT_OUTPUT,
+    existing_predictor,
+    predictor_to_replace,
+    print_summary,
+    require_replaceable,
+    save,
+)
 from host.devices import Device, open_device
 from host.errors import UserError
 from host.fitting.corrections import keep_extensions
@@ -104,14 +111,10 @@ def _sweep(
     devices: list[Device],
     path: Path,
 ) -> tuple[Predictor, dict[str, Any]]:
-    existing = None if args.fresh else existing_predictor(path)
-    if existing and graphs:
+    if graphs and (existing := existing_predictor(path)):
         require_target(devices[0], existing.target, str(path))
-    if existing and existing.target != target:
-        raise UserError(
-            f"{path} describes another target, {existing.target}",
-            "Choose another file with -o, or replace it with --fresh.",
-        )
+    replaced = predictor_to_replace(path, target)
+    existing = None if args.fresh else replaced
     with open_database(args.workspace) as connection:
         bench = Bench(devices, options_of(target), Series(connection, target, args.fresh))
         if existing and graphs:

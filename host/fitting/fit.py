@@ -57,7 +57,9 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
             series.trials(KERNEL, effort.kernels, claims), pace, invoke_ms, Predictor(series.target, {})
         )
         if not samples:
-            raise UserError(f"the workspace holds no kernel timings of {series.target}", "Run: lathost sweep")
+            raise UserError(
+                f"the workspace holds no kernel timings of {series.target}", "Run a longer `lathost sweep`."
+            )
         # The rare families cannot spare a sample, and their first ones are the small ones.
         unseen = {name: rows[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] for name, rows in samples.items()}
         seen = {name: [row for i, row in enumerate(rows, 1) if i % _HELD_OUT_EVERY] for name, rows in samples.items()}

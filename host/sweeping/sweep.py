@@ -97,8 +97,9 @@ def sweep(bench: Bench, budget_s: float | None = None, precisions: Collection[st
                 supply.steer(fit(series, ROUGH))
 
         runner.run(stored.budget_s - _fitting_s(stored.budget_s), between_batches)
-    series.finish(stored)
-    return fit(series)
+    predictor = fit(series)
+    series.finish(stored)  # only now, so that after a Ctrl-C in the fit the same command just fits
+    return predictor
 
 
 def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None) -> Predictor:
