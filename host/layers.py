@@ -56,7 +56,8 @@ def print_layers(predictor: Predictor, prediction: Prediction, on_chip_bytes: in
     print_table((*KERNEL_HEADER, "time", "share", "live memory"), rows, right=(0, 5, 6, 7))
     print(f"\nWeights: {format_bytes(memory.weight_bytes)}")
     if memory.peak_kernel is not None:
-        where = f"kernel {memory.peak_kernel} {short_name(kernels[memory.peak_kernel].name)}".rstrip()
+        peak = kernels[memory.peak_kernel]
+        where = f"kernel {memory.peak_kernel} ({short_name(peak.name) or peak.node.op.type})"
         print(printable(f"Peak activations: {format_bytes(memory.peak_bytes)}, at {where}"))
     for hint in predictor.hints(prediction):
         print(f"Hint: {hint} (the output of kernels {', '.join(map(str, hint.kernels))})")

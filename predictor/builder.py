@@ -145,6 +145,11 @@ def _dense(x: Tensor, units: int, bias: bool, activation: Optional[str]) -> Oper
 
 
 @_remember
+def _add(x: Tensor, y: Tensor, activation: Optional[str]) -> Operation:
+    return operation("ADD", (x, y), activation=activation)
+
+
+@_remember
 def _plain(type: str, tensors: tuple[Tensor, ...], ints: Any = None, **options: Any) -> Operation:
     if ints is not None and np.any(np.floor(ints) != ints):
         raise ModelError(f"{type} takes whole numbers, not {ints}")
@@ -241,7 +246,7 @@ class Network:
 
     @_layer
     def add(self, x: Value, y: Value, activation: Optional[str] = None) -> Value:
-        op = _plain("ADD", (x.tensor, y.tensor), activation=activation if activation in CARRIED_ACTIVATIONS else None)
+        op = _add(x.tensor, y.tensor, activation if activation in CARRIED_ACTIVATIONS else None)
         return self.place(op, (x.id, y.id), activation)
 
     @_layer

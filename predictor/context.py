@@ -41,11 +41,6 @@ def waits_ms(ms: np.ndarray, launch_ms: np.ndarray, bounds: Union[Sequence[int],
     return waits
 
 
-def evicted_share(model_bytes: np.ndarray, kernel_bytes: np.ndarray, cache_bytes: Sequence[float]) -> np.ndarray:
-    """For each kernel and cache, the share of its data that is in the cache when alone but not inside its model."""
-
-    def spilled(footprint: np.ndarray) -> np.ndarray:
-        """From nothing to everything over one doubling of the footprint, centred on the cache's size."""
-        return np.clip(np.log2(np.maximum(footprint, 1)[:, None] / np.array(cache_bytes)) + 0.5, 0, 1)
-
-    return np.maximum(spilled(model_bytes) - spilled(kernel_bytes), 0)
+def spilled(footprint: np.ndarray, cache_bytes: Sequence[float]) -> np.ndarray:
+    """For each footprint and cache, the share that misses it: from none to all over one doubling about its size."""
+    return np.clip(np.log2(np.maximum(footprint, 1)[:, None] / np.array(cache_bytes)) + 0.5, 0, 1)

@@ -6,7 +6,7 @@ from typing import Mapping, Optional, Sequence
 
 import numpy as np
 
-from .context import Context, evicted_share, waits_ms
+from .context import Context, spilled, waits_ms
 from .fusion import Splitter
 from .graph import Graph, Operation
 from .latency import KernelModel
@@ -70,7 +70,9 @@ class Kernels:
         return ms[self._row], spread[self._row]
 
     def evicted(self, cache_bytes: Sequence[float]) -> np.ndarray:
-        return evicted_share(self.footprint[self.graph], self.weight_bytes + self.activation_bytes, cache_bytes)
+        """For each kernel and cache, the share of its data that is in the cache when alone but not in its model."""
+        alone = spilled(np.array([each["bytes"] for each in self._quantities], float), cache_bytes)
+        return np.maximum(spilled(self.footprint, cache_bytes).take(self.graph, 0) - alone.take(self._row, 0), 0)
 
     def in_context(self, ms: np.ndarray, context: Context) -> np.ndarray:
         """Times inside the model. The cost of the call itself is shared out, so that they add up to the total."""

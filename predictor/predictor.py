@@ -43,6 +43,7 @@ def let_go_of_file(graph: Graph) -> None:
     ops = [node.op for node in graph.nodes]
     for op in ops:
         op.native = op.native and {}
+        ops += [node.op for inner in op.options.values() if isinstance(inner, Graph) for node in inner.nodes]
         for values in (tensor.constant for tensor in op.inputs if tensor is not None and tensor.constant):
             if values.data is not None:
                 kept = values.sparsity is not None or memoryview(values.data).nbytes <= _SMALL_BYTES

@@ -37,12 +37,18 @@ def test_a_copy_under_another_name_works_and_imports_only_numpy(tmp_path):
     program = """if True:
         import sys, numpy
         before = set(sys.modules)
-        from app.latency import Predictor
+        from app.latency import ModelError, Predictor
         device = Predictor.load("p.json")
         print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+        sys.modules["tflite"] = None
+        try:
+            device.predict("m.tflite")
+        except ModelError as error:
+            print(str(error).split()[-1])
+        del sys.modules["tflite"]
         print(round(device.predict("m.tflite").latency_ms, 4), "predictor" in sys.modules)
     """
-    assert python("-c", program, cwd=tmp_path).split() == ["app", "0.4632", "False"]
+    assert python("-c", program, cwd=tmp_path).split() == ["app", "tflite", "0.4632", "False"]
 
 
 def test_the_manuals_examples_and_the_search_run(tmp_path):

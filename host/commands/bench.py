@@ -77,6 +77,10 @@ def run(args: argparse.Namespace) -> int:
         _print([row for row in rows if "latency_ms" in row])
         for row, found in tables:
             _print_kernels(row, found, predicted=predictor is not None)
+    if tables and not predictor:
+        say("Operators that the runtime fuses were timed apart. For its real kernels, add --predictor FILE.")
+    if tables and model_format == "onnx":
+        say("Alone, a kernel also pays for changing its images' layout, so the remainder may be far below zero.")
     errors = [row["error"] for row in rows if "error" in row]
     for message in errors:
         say_error(message)
@@ -110,8 +114,6 @@ def _print_kernels(row: dict[str, Any], prediction: Prediction, predicted: bool)
     lines.append(["", "whole model", "", "", "", *times(total_ms, row["latency_ms"])])
     print(f"\n{printable(row['model'])}, each kernel alone:")
     print_table((*layers.KERNEL_HEADER, *("predicted", "measured", "share")[not predicted :]), lines, (0, 5, 6, 7))
-    if not predicted:
-        say("Operators that the runtime fuses were timed apart. For its real kernels, add --predictor FILE.")
 
 
 def _print(rows: list[dict[str, Any]]) -> None:

@@ -60,7 +60,8 @@ def _spans(found: Prediction) -> list[_Span]:
 
 
 def _described(index: int, kernel: Kernel) -> str:
-    return f"{index} {short_name(kernel.name)}: {'+'.join(kernel.operators)}, {format_shape(kernel.shape)}"
+    facts = short_name(kernel.name), "+".join(kernel.operators), format_shape(kernel.shape)
+    return f"kernel {index} ({', '.join(filter(None, facts))})"
 
 
 def _timeline(found: Prediction, spans: Sequence[_Span]) -> Html:
@@ -93,7 +94,7 @@ def _memory_curve(found: Prediction, memory: Memory, spans: Sequence[_Span], on_
     peak = memory.peak_kernel or 0
     at = next(span for span in spans if peak in span.kernels)
     series.append(Series("", [Point(at.start_ms + at.ms / 2, memory.peak_bytes / size)], colour="bad"))
-    caption = f"The peak of {format_bytes(memory.peak_bytes)} falls at kernel {_described(peak, found.kernels[peak])}."
+    caption = f"The peak of {format_bytes(memory.peak_bytes)} falls at {_described(peak, found.kernels[peak])}."
     if on_chip_bytes is not None:
         caption += f" With {format_bytes(on_chip_bytes)} of fast memory, {spills(memory)}."
     if on_chip_bytes is not None and on_chip_bytes <= 2 * memory.peak_bytes:  # a higher line would flatten the curve
