@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any, Callable, Optional
 
 from ..builder import Value, weights
+from ..errors import ModelError
 from ..graph import Graph, Operation, Tensor
 from ..operators import OPERATORS
 from ..operators.planar import GATES
+from ..resolve import MAX_STEPS
 from .draft import Draft, fixed, ints, made_up, rewrite
 from .folding import LINEAR, again, fold, with_bias
 from .idioms import recognise
@@ -15,6 +17,7 @@ from .transposes import as_pixels
 from .types import retyped
 
 _LINEAR = LINEAR | {"TRANSPOSE_CONV"}
+_NODES_PER_GRU_STEP = 14
 _CLAMPED = LINEAR | {"ADD", "SUB", "MUL", "DIV", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
 
 
@@ -87,6 +90,8 @@ def _gru(draft: Draft, x: Value, units: int) -> Value:
         matrix, bias = fixed(weights(3 * units, source.channels)), fixed(weights(3 * units))
         return draft.apply_all("SPLIT", ints(1), draft.apply("FULLY_CONNECTED", source, matrix, bias), num_splits=3)
 
+    if len(draft.nodes) + _NODES_PER_GRU_STEP * x.shape[0] > MAX_STEPS:
+        raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
     steps = draft.apply_all("UNPACK", x, axis=0, num=x.shape[0])
     state, outputs = made_up(x, x.shape[1], units), []
     for step in steps:

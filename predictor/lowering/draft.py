@@ -7,8 +7,10 @@ from collections import Counter
 from typing import Any, Callable, List, Optional, Sequence
 
 from ..builder import Value, factors
+from ..errors import ModelError
 from ..graph import NO_ID, Graph, Node, Operation, Port, Shape, Tensor, constant
 from ..operators import OPERATORS
+from ..resolve import MISFITS
 
 Operands = Sequence[Any]  # Values, or None where left out
 
@@ -110,7 +112,11 @@ def rewrite(graph: Graph, step: Step, finish: Callable[[Draft, Value], Value] = 
     for node in graph.nodes:
         operands = [values[i] if i != NO_ID else t and Value(NO_ID, t) for i, t in zip(node.inputs, node.op.inputs)]
         draft.name = node.name
-        for old, new in zip(node.outputs, step(draft, node.op, operands) or draft.place(node.op, operands)):
+        try:
+            results = step(draft, node.op, operands) or draft.place(node.op, operands)
+        except MISFITS as error:
+            raise ModelError(f"{node.op.type} {node.name!r} does not fit its operands\n  Export it again.") from error
+        for old, new in zip(node.outputs, results):
             values[old] = new
             draft.readers[new.id] += readers[old] - any(value and value.id == new.id for value in operands)
     outputs = [finish(draft, values[value]) for value in graph.outputs]

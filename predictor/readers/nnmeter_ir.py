@@ -183,7 +183,10 @@ def _concat(draft: CheckedDraft, node: _Node, *operands: Value) -> Value:
 
 def _split(draft: CheckedDraft, node: _Node, *operands: Value) -> list[Value]:
     x, axis = next(value for value in operands if value.shape), _axis(node, "split_dim")
-    return draft.apply_all("SPLIT", ints(axis), x, num_splits=x.shape[axis] // node.shapes[0][axis])
+    parts = x.shape[axis] // node.shapes[0][axis]
+    if parts > MAX_STEPS:
+        raise ValueError(f"it has {parts} parts")
+    return draft.apply_all("SPLIT", ints(axis), x, num_splits=parts)
 
 
 def _slice(draft: CheckedDraft, node: _Node, x: Value, *_: Value) -> Value:

@@ -42,7 +42,7 @@ def _inferred(call: Call, node: Message, operands: list[Any], opset: int) -> lis
         import onnx
     except ImportError as error:
         raise ModelError(
-            f"only the onnx package knows the shape that {call.type[:80]} gives\n  Run: pip install 'lathost[onnx]'",
+            f"only the onnx package knows the shape that {call.type[:80]} gives\n  Run: pip install onnx",
             may_still_run=True,
         ) from error
     named = {name: value.tensor for name, value in zip(node.texts(proto.NODE_INPUT), operands) if value}
