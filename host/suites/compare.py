@@ -70,22 +70,30 @@ def require_numbers(name: str, values: np.ndarray) -> None:
 def _pair(name: str, actual: np.ndarray, expected: np.ndarray) -> tuple[float, float, float, float]:
     if actual.shape != expected.shape:
         raise UserError(f"the output {name} is {format_shape(actual.shape)}, not {format_shape(expected.shape)}")
-    require_numbers(name, actual)
-    require_numbers(f"expected for {name}", expected)
-    got, wanted = np.atleast_1d(actual.astype(np.float64)), np.atleast_1d(expected.astype(np.float64))
+    if np.iscomplexobj(actual) or np.iscomplexobj(expected):
+        actual, expected = (np.stack([values.real, values.imag]) for values in (actual, expected))
+    # Outputs can be megabytes, so float32 stays as it is and only the sums are wider.
+    kind = np.result_type(actual, expected, np.float32)
+    got, wanted = (np.atleast_1d(values).astype(kind, copy=False) for values in (actual, expected))
     if not got.size:
         return 0.0, 0.0, 1.0, 1.0
     # A quantised output often has two equal largest values, and either will do.
-    chosen = np.take_along_axis(wanted, got.argmax(-1)[..., None], -1)[..., 0]
-    agreement = float(np.mean(chosen == wanted.max(-1)))
-    infinite = np.isinf(got) | np.isinf(wanted)
-    if infinite.any():
-        if not np.array_equal(got[infinite], wanted[infinite]):
+    chosen, largest = (np.take_along_axis(wanted, each.argmax(-1)[..., None], -1) for each in (got, wanted))
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    if not finite.all():
+        require_numbers(name, got)
+        require_numbers(f"expected for {name}", wanted)
+        if not np.array_equal(got[~finite], wanted[~finite]):
             raise UserError(f"the output {name} differs by an infinite value")
-        got, wanted = got[~infinite], wanted[~infinite]
-    lengths = float(np.sqrt(np.square(got).sum() * np.square(wanted).sum()))
-    cosine = float((got * wanted).sum()) / lengths if lengths else float(np.array_equal(got, wanted))
-    return float(np.abs(got - wanted).sum()), float(np.abs(wanted).sum()), cosine, agreement
+        got, wanted = got[finite], wanted[finite]
+
+    def dot(one: np.ndarray, other: np.ndarray) -> float:
+        return float(np.einsum("i,i", one.ravel(), other.ravel(), dtype=float))
+
+    lengths = (dot(got, got) * dot(wanted, wanted)) ** 0.5
+    cosine = dot(got, wanted) / lengths if lengths else float(np.array_equal(got, wanted))
+    sums = (float(np.abs(values).sum(dtype=float)) for values in (got - wanted, wanted))
+    return next(sums), next(sums), cosine, float(np.mean(chosen == largest))
 
 
 @dataclass(frozen=True)

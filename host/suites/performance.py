@@ -108,8 +108,10 @@ def _stored_change(outcome: Outcome) -> Change | None:
 
 
 def _retake(outcome: Outcome, job: Job) -> Retake | None:
-    """For a cell which, as first measured, is over its limit or slower than it was: the time that would clear it."""
+    """For a cell which, as first measured, is over its limit or not as fast or slow as it was."""
     latency_ms, change, most_ms = _timing(outcome).latency_ms, _stored_change(outcome), outcome.cell.max_latency_ms
+    if change and change.verdict == IMPROVED and latency_ms <= (most_ms or math.inf):
+        return Retake(job, 0.0, _PATIENCE_S / 10)  # more pairs tell a gain from a step of the clock
     usual_ms = latency_ms / (1 + change.share) if change else math.inf
     goal_ms = min(most_ms or math.inf, usual_ms + max(BAND * usual_ms, RESOLUTION_MS))
     would_fail = latency_ms > (most_ms or math.inf) or (change and change.verdict == REGRESSED)

@@ -136,7 +136,7 @@ def fit_expected(
     columns = {}
     for slot in (slot for slot in slots if slot.name in named):
         array = named[slot.name]
-        stack = stacked(array, slot) if array.dtype.kind in "biuf" else None
+        stack = stacked(array, slot) if array.dtype.kind in "biufc" else None
         if stack is None or len(stack) != count:
             raise UserError(
                 f"the output {slot.names[-1]} is {format_shape(slot.shape)} for each of {count} input(s), "

@@ -44,7 +44,7 @@ class Quantizer:
                     if number or index not in graph.inputs:
                         short = f"{number}.{index}#".encode()
                         self._names[short], tensor.name = tensor.name, short
-            self.working_copy = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+            self.working_copy = _packed(model)
             self._tool = quantizer.Quantizer(self.working_copy)  # once: reading takes as long as quantising
         self._ranges: dict[str, Any] = {}
 
@@ -93,7 +93,14 @@ class Quantizer:
                 tensor.name += b"_int8"
         for index, name in zip(graph.outputs, self._outputs):
             graph.tensors[index].name = name
-        return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        return _packed(model)
+
+
+def _packed(model: Any) -> bytes:
+    for buffer in model.buffers:
+        if buffer.data is not None:  # anything but an array would be written byte by byte
+            buffer.data = np.frombuffer(buffer.data, np.uint8)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 @contextmanager

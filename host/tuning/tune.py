@@ -88,7 +88,7 @@ def read_split(path: Path, data: Path, predictor: Predictor) -> Split:
     if importlib.util.find_spec("ai_edge_quantizer") is None:
         raise UserError(
             "tuning needs ai-edge-quantizer",
-            'pip install "lathost[tune]"   (it pins its own ai-edge-litert, which makes `local` another target)',
+            'pip install "ai-edge-quantizer==0.10.*" (its own ai-edge-litert makes `local` another target)',
         )
     return split
 
