@@ -94,7 +94,22 @@ def _policy(op: Operation, target: Target) -> Optional[Policy]:
 def pack(graph: Graph, target: Target) -> Graph:
     """A plane-form graph with only those REORDER nodes that cost time."""
     packer = _Packer(target)
-    return rewrite(graph, packer.step, lambda draft, value: packer.in_layout(draft, value, False))
+    graph = rewrite(graph, packer.step, lambda draft, value: packer.in_layout(draft, value, False))
+    return _without_views(graph) if target.runtime == "openvino" else graph
+
+
+def _without_views(graph: Graph) -> Graph:
+    """OpenVINO does not even visit them."""
+    viewed: dict[int, int] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(viewed.get(value, value) for value in node.inputs)
+        if "aliases" in node.op.options:
+            viewed.update(dict.fromkeys(node.outputs, max(inputs)))
+        else:
+            nodes.append(node._replace(inputs=inputs))
+    outputs = tuple(viewed.get(value, value) for value in graph.outputs)
+    return graph._replace(nodes=tuple(nodes), outputs=outputs) if nodes else graph
 
 
 class _Packer:
@@ -156,6 +171,8 @@ def _is_contiguous(op: Operation) -> bool:
     """Whether its parts lie end to end in the whole, so that a runtime can let them share its memory."""
     if op.type == "CONCATENATION" or (op.type == "GATHER" and op.inputs[1].constant and op.inputs[1].size == 1):
         return prod(op.inputs[0].shape[: op.options.get("axis", 0)]) == 1
+    if op.type == "TRANSPOSE":
+        return quantities(op)["runs"] == 1
     return op.type in ("SPLIT", "SPLIT_V") and quantities(op)["runs"] == len(op.outputs)
 
 
