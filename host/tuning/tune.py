@@ -16,7 +16,8 @@ from host.errors import UserError
 from host.measuring.bench import Measurement, measure
 from host.measuring.targets import require_target
 from host.suites.interface import read_interface
-from host.suites.samples import with_inputs
+from host.suites.samples import Sample, with_inputs
+from host.suites.verdicts import Change, duel
 from host.terminal import say
 from host.tuning.judge import Judge, Split, load_data
 from host.tuning.search import Budget, Search, Trial
@@ -155,15 +156,21 @@ def tune(original: bytes, split: Split, predictor: Predictor, budget: Budget, ho
             if error.bound <= budget.max_error and len(model) <= budget.max_bytes:
                 variants.append(described(model, error.value))
                 break
-    jobs = [with_inputs(Job(0, (each.model,)), split.held_out.samples[0]) for each in variants]
-    timings = measure(device, options, jobs)
-    if not isinstance(timings[0], Measurement):
-        raise UserError(f"the model stopped running on {device.spec}: {timings[0]}")
-    timed = [replace(v, measured_ms=t.latency_ms) for v, t in zip(variants, timings) if isinstance(t, Measurement)]
+    timed = _timed(device, options, variants, split.held_out.samples[0])
     kept = _pareto(timed[1:], timed[0], budget)
     tried = tuple(trial for trial in search.trials.values() if trial)
     counts = tuple(len(part.samples) for part in (split.calibration, search.judge.data, judge.data))
     return Tuned(timed[0], kept, budget, counts, judge.accuracy, tried, search.obstacles)
+
+
+def _timed(device: Device, options: RuntimeOptions, variants: Sequence[Variant], sample: Sample) -> list[Variant]:
+    """Each takes turns with the original, which comes first, so that a step of the clock is not taken for a gain."""
+    original, *others = (with_inputs(Job(0, (each.model,), min_runs=3, warmup_runs=1), sample) for each in variants)
+    (found,) = measure(device, options, [original])
+    if not isinstance(found, Measurement):
+        raise UserError(f"the model stopped running on {device.spec}: {found}")
+    changes = [Change(0.0, 0.0), *(duel(device, options, original, job) for job in others)]
+    return [replace(v, measured_ms=found.latency_ms * (1 + c.share)) for v, c in zip(variants, changes) if c]
 
 
 def _finalists(trials: Sequence[Trial], goal: str) -> list[list[Trial]]:
