@@ -8,6 +8,7 @@ from host.fitting.corrections import extend
 from host.fitting.nonnegative import Normal, solve_sparse
 from host.fitting.regions import Sample, fit_families
 from host.fitting.scores import score
+from host.measuring.trial import KERNEL, Pace, Round, Trial
 from host.networks.stacks import random_stack
 from predictor import Network, Predictor, Target
 from predictor.fusion import Splitter
@@ -106,3 +107,17 @@ def test_a_correction_applies_to_its_layer_at_other_sizes_and_to_no_other_layer(
 def test_a_refused_model_is_a_miss_and_tiny_ones_stay_out_of_the_mean():
     found = score([(1.0, 1.04), (1.0, 1.2), (1.0, None), (0.002, 0.004)])
     assert (found.hits, found.within_5, found.mean_error) == (0.5, 0.5, 0.12)
+
+
+@pytest.mark.parametrize(
+    ("shares", "usual_ns"),
+    [({92: 0.05, 100: 0.95}, 100), ({92: 0.4, 100: 0.6}, 100), ({92: 0.7, 100: 0.3}, 92), ({100: 0.3, 130: 0.7}, 100)],
+)
+def test_the_usual_pace_is_neither_a_passing_boost_nor_a_slow_phase(shares, usual_ns):
+    assert Pace.of([ns for ns, share in shares.items() for _ in range(round(share * 200))]).usual_ns == usual_ns
+
+
+@pytest.mark.parametrize("clock", [0.92, 1.0, 1.08])
+def test_a_round_at_another_clock_is_brought_to_the_usual_pace(clock):
+    trial = Trial(KERNEL, CONV, (), [Round((round(clock * 2e6),), round(clock * 1e5), False, 0)])
+    assert trial.latencies_ms(Pace.at(1e5)) == pytest.approx([2.0], rel=0.025)

@@ -23,7 +23,7 @@ _FAMILY_PRIOR = 0.06
 _PRECISION_PRIOR = 0.05
 _OVERHEAD_PRIOR = 0.3
 _CACHE_PRIOR = 0.4
-# Real models hold more than the generated ones do, so their errors run this much wider.
+# Where no kernel was timed alone, real models hold much that the fit never saw, and their errors run this much wider.
 _UNSEEN_MARGIN = 1.3
 
 
@@ -85,7 +85,10 @@ def fit_context(
     caches = tuple(Cache(int(size), significant(a), significant(b)) for size, a, b in costs if a or b)
     mean_spread = (kernels.per_graph(ms * spread) / np.maximum(kernels.per_graph(ms), 1e-12))[complete]
     context = Context(
-        significant(max(invoke_ms + more_invoke_ms, 0)), significant(kernel_ms), caches, *interval(ratio, mean_spread)
+        significant(max(invoke_ms + more_invoke_ms, 0)),
+        significant(kernel_ms),
+        caches,
+        *interval(ratio, mean_spread, margin=1),
     )
     rescaled = {
         name: replace(models[name], scale=round(max(s, 0.1), 3))
@@ -117,9 +120,9 @@ def ridge(design: np.ndarray, target: np.ndarray, priors: np.ndarray, non_negati
     return x * priors
 
 
-def interval(ratio: np.ndarray, spread: np.ndarray) -> tuple[float, float]:
+def interval(ratio: np.ndarray, spread: np.ndarray, margin: float = _UNSEEN_MARGIN) -> tuple[float, float]:
     """The two numbers that make the interval hold 90% of the held-out networks, half by each at a typical spread."""
     typical = max(float(np.median(spread)), 1e-3)
     excess = (np.maximum(ratio, 1 / ratio) - 1) / np.hypot(typical, spread)
-    factor = float(np.quantile(excess, min(0.9 * (1 + 1 / len(excess)), 1))) * _UNSEEN_MARGIN
+    factor = float(np.quantile(excess, min(0.9 * (1 + 1 / len(excess)), 1))) * margin
     return significant(factor * typical), significant(factor)

@@ -13,6 +13,7 @@ from host.devices import Device
 from host.errors import UserError
 from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.trial import SAME_PACE, same_pace, undisturbed
+from host.terminal import say
 from host.writers.onnx_inline import self_contained
 from predictor import ModelError
 from predictor.graph import Port, format_shape
@@ -104,6 +105,8 @@ def measure(
         for result, was_boosted in _run(device, options, batch, reference_ms) if batch else ():
             (boosted if was_boosted and not result.error else rounds)[result.id].append(result)
             spent_s += result.total_ns / 1e9
+    if mostly_boosted := sum(len(done) < 2 <= len(spare) for done, spare in zip(rounds, boosted)):
+        say(f"{device.spec} kept a faster clock than in the sweep, so {mostly_boosted} of the models measure low.")
     usable = (done if len(done) > 1 else [*spare, *done] for done, spare in zip(rounds, boosted))
     return [done[-1].error or _summary(done) for done in usable]
 

@@ -17,6 +17,7 @@ PACK = "pack"  # many kernels side by side in one model, for a runtime that comp
 # The reference kernel repeats within 2-3% on an undisturbed core; neighbours and heat slow it by 15% or more.
 SAME_PACE = 1.03
 _SLOW_PHASE = 1.06
+_LARGEST_BOOST = 1.11
 
 
 def undisturbed(samples_ns: Sequence[int]) -> int:
@@ -44,16 +45,21 @@ class Pace(NamedTuple):
 
     @classmethod
     def of(cls, references_ns: Sequence[int]) -> Pace:
-        """The usual pace is the quickest that the device keeps up for long: a passing boost of its clock is not."""
+        """The quickest pace that the device keeps up for long or, within a boost of the clock, the more common one."""
         if not len(references_ns):
             return cls(np.inf, np.inf)
         ordered = np.sort(references_ns)
         starts = np.arange(len(ordered) // 2 + 1)
         alike = np.searchsorted(ordered, ordered[starts] * SAME_PACE, side="right") - starts
         first = int(np.argmax(alike >= min(len(ordered) / 4, 0.7 * alike.max())))
+        first += int(np.argmax(alike[first:] * (ordered[starts[first:]] <= ordered[first] * _LARGEST_BOOST)))
         usual = float(ordered[first + alike[first] // 2])
         # However noisy the device, its best third counts as undisturbed: there is nothing better to wait for.
         return cls(usual, max(usual * _SLOW_PHASE, float(ordered[len(ordered) // 3])))
+
+    @classmethod
+    def at(cls, usual_ns: float) -> Pace:
+        return cls(usual_ns, usual_ns * _SLOW_PHASE)
 
     def unboosted(self, timed: Round) -> tuple[float, ...]:
         """The round's latencies at the usual pace, if the clock was faster than that."""
@@ -77,5 +83,6 @@ class Trial:
         least = [min(times) / 1e6 for times in zip(*map(pace.unboosted, self.rounds))]
         if any(map(pace.is_clean, self.rounds)):
             return least
-        slowdown = max(min(each.reference_ns for each in self.rounds) / pace.limit_ns, 1)
-        return [ms / slowdown for ms in least]
+        # A round has the slower of two reference times, which overstates the slowdown a little.
+        reference_ns = min(each.reference_ns for each in self.rounds)
+        return [ms * 1.02 * pace.usual_ns / reference_ns for ms in least] if reference_ns > pace.limit_ns else least

@@ -16,7 +16,7 @@ from host.fitting.fit import ROUGH, fit, samples_of
 from host.fitting.fusions import pooled_rounds, rule_of
 from host.measuring.jobs import minds_computed_shapes, time_reference
 from host.measuring.targets import evidence_ms
-from host.measuring.trial import KERNEL, PROBE, Trial, undisturbed
+from host.measuring.trial import KERNEL, PROBE, Pace, Trial, undisturbed
 from host.sweeping.compiles import cuts_for, load_s, packs_for
 from host.sweeping.cut import cut_trials
 from host.sweeping.onnx_probes import onnx_probe_trials
@@ -104,7 +104,8 @@ def sweep(bench: Bench, budget_s: float | None = None, precisions: Collection[st
 
 def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None) -> Predictor:
     """Extends the predictor with the models' own kernels, each timed alone."""
-    job_s = _check_reference(bench, (evidence_ms(predictor, "reference_ms") or float("inf")) * 1e6)
+    reference_ms = evidence_ms(predictor, "reference_ms")
+    job_s = _check_reference(bench, (reference_ms or float("inf")) * 1e6)
     trials = cut_trials(graphs, predictor)
     stored = bench.series.begin(
         budget_s or _LONGEST_CUT_SWEEP_S * max(len(graphs) / 10, 1), bench.devices[0].info, finished=True
@@ -116,7 +117,9 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     for name in sorted({trial.source for trial in trials} - {trial.source for trial in timed} - set(predictor.kernels)):
         say(printable(f"{name} could not be timed: {failures.get(name, 'the budget ran out, or it cannot run alone')}"))
     call_ms = evidence_ms(predictor, "call_ms") or predictor.context.invoke_ms
-    return extend(predictor, samples_of(timed, bench.series.pace(), call_ms, predictor))
+    # These few seconds may all fall in one phase, so the pace to hold them to is the predictor's.
+    pace = Pace.at(reference_ms * 1e6) if reference_ms else bench.series.pace()
+    return extend(predictor, samples_of(timed, pace, call_ms, predictor))
 
 
 def _time_all(bench: Bench, stored: Sweep, trials: Sequence[Trial], predictor: Predictor, job_s: float) -> None:

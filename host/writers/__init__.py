@@ -17,4 +17,6 @@ class Unwritable(UserError):
 
 
 def write_model(graph: Graph, model_format: str) -> tuple[Piece, ...]:
+    if model_format not in WRITERS:
+        raise UserError(f"lathost cannot write {model_format!r} models", f"A runtime must take {' or '.join(WRITERS)}.")
     return importlib.import_module(f"{__name__}.{WRITERS[model_format]}").write(graph)
