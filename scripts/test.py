@@ -51,11 +51,13 @@ def for_old_runtime(name: str, versions: tuple[str, ...], *requirements: str) ->
 
 def main(arguments: list[str]) -> None:
     install_programs()
-    python = environment(".venv-test", "--editable", ".[test,onnx,onnxruntime,openvino,tune]")
+    python = environment(".venv-test", "--editable", ".[test,onnx,onnxruntime,openvino]")
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check", "--quiet")
     run(python, "-m", "mypy")
     if not arguments:
+        # The quantiser pins an older LiteRT, and the other tests should run on the one that users get.
+        run(environment(".venv-tune", "--editable", ".[tune]", "pytest"), "-m", "pytest", "-q", "tests/test_tune.py")
         host_needs = "pytest", "cryptography", "zeroconf", "tflite", "tqdm"
         if old := for_old_runtime(".venv-tflite-runtime", ("3.10", "3.11"), *host_needs):
             run(old, "-m", "pytest", "-q", *AGENT_TESTS)
