@@ -66,7 +66,7 @@ class Runner:
         """Time in which every device was cooling down or out of reach does not count."""
         return self._clock.now() - self._started - min(lane.device.waited_s for lane in self._lanes)
 
-    def run(self, until_s: float, on_batch: Callable[[], None]) -> None:
+    def run(self, until_s: float, on_batch: Callable[[], object]) -> None:
         """Returns when the time is up or the schedule has nothing left. `on_batch` runs between batches."""
         self._until_s = until_s
         for lane in self._lanes:

@@ -130,7 +130,7 @@ def _time_all(bench: Bench, stored: Sweep, trials: Sequence[Trial], predictor: P
     )
     with tqdm(total=len(trials), unit="kernel", disable=None, leave=False) as bar:
         runner = Runner(bench.devices, bench.options, bench.series, stored, schedule, bench.clock)
-        runner.run(stored.budget_s, lambda: bar.update(sum(len(trial.rounds) > 1 for trial in trials) - bar.n) and None)
+        runner.run(stored.budget_s, lambda: bar.update(sum(len(trial.rounds) > 1 for trial in trials) - bar.n))
 
 
 def _progress(bench: Bench, budget_s: float) -> tqdm:
