@@ -42,6 +42,10 @@ def _unusual(draw: Draw) -> tuple[Shape, Pair]:
 
 
 def _conv(net: Network, draw: Draw) -> None:
+    if draw.chance(0.08):  # weights that outgrow the last cache are fetched again for every few rows
+        side, depth, filters = draw.size(4, 16), *(draw.rounded(draw.size(256, 1024)) for _ in range(2))
+        net.conv(draw.feed(net, (1, side, side, depth)), filters, draw.choice((3, 3, 5, 7)), 1, draw.activation())
+        return
     if draw.chance(0.14):
         image, window = _unusual(draw)
         filters, placement = draw.rounded(draw.size(1, 256)), _placement(draw, image, window, 0.5)
