@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -139,7 +140,8 @@ def test_a_killed_sweep_loses_nothing_and_the_same_command_resumes(tmp_path, how
 
     options = ["--budget", "6s", "--precision", "float32", "--workspace", tmp_path, "-o", tmp_path / "p.json"]
     command = [sys.executable, "-m", "host", "sweep", *options]
-    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible) as process:
         while not (before := rounds()) and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(how)
