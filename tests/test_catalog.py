@@ -77,3 +77,9 @@ def test_the_catalog_covers_every_everyday_operator(corpus):
     graphs = map(read_model, (corpus / "models/everyday").iterdir())
     used = {family(node.op) for graph in graphs for node in graph.nodes if node.op.type not in ONCE_ONLY}
     assert used <= {each.name for each in families()}
+
+
+def test_gathers_are_sampled_with_a_constant_table_and_with_constant_indices():
+    draw, gather = Draw(4), next(each for each in families() if each.name == "GATHER/float32")
+    ops = [subject(gather.sample(draw)[0], gather.name) for _ in range(40)]
+    assert {tuple(tensor.constant is not None for tensor in op.inputs) for op in ops} == {(True, False), (False, True)}

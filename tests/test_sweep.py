@@ -34,7 +34,7 @@ def stored(bench):
 def test_a_sweep_keeps_its_budget_and_sees_through_slow_phases(connection):
     device = SimulatedDevice(load_s=0.015, slow_share=0.3)
     predictor = sweep(bench_of(device, connection), 90, FLOAT)
-    assert 75 < device.seconds <= 90
+    assert 70 < device.seconds <= 90 - 10  # the fit gets the rest
     graphs = [architecture(name) for name in ("mobilenet-v2", "mobilenet-v3", "efficientnet-b0", "resnet-18")]
     assert score((graph_ms(graph), predictor.predict(graph).latency_ms) for graph in graphs).mean_error < 0.03
     assert not any(name.endswith("int8") for name in predictor.kernels)

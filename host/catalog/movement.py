@@ -7,7 +7,7 @@ from functools import partial
 from host.catalog.draw import Draw
 from host.catalog.entry import MOVED, USUAL, Entry
 from host.catalog.windows import COPY_TERMS
-from predictor.builder import Network, Value, factors
+from predictor.builder import Network, Value, factors, weights
 from predictor.graph import Constant, Quantization, Shape, Tensor, constant
 
 _RANKS = (2, 3, 3, 4, 4, 4, 4)
@@ -145,10 +145,13 @@ def _indices(shape: Shape, limit: int) -> Tensor:
 
 
 def _gather(operator: str, net: Network, draw: Draw) -> None:
-    if operator != "GATHER" or draw.chance(0.3):  # an embedding
+    if operator != "GATHER" or draw.chance(0.4):  # an embedding
         words, count = draw.size(16, 4000), draw.size(1, 512)
-        table = draw.feed(net, (words, draw.channels(64, 768)))
-        indices = _indices((count, 1) if operator == "GATHER_ND" else (count,), words)
+        rows, looked_up = (words, draw.channels(64, 768)), (count, 1) if operator == "GATHER_ND" else (count,)
+        # Both ways round, or the fit could take a constant's bytes for the number of indices.
+        learnt = draw.precision != "int32" and draw.chance(0.7)
+        table: Value | Tensor = weights(*rows) if learnt else draw.feed(net, rows)
+        indices: Value | Tensor = net.input(*looked_up, dtype="int32") if learnt else _indices(looked_up, words)
         net.apply(operator, *((indices, table) if operator == "EMBEDDING_LOOKUP" else (table, indices)))
     else:
         shape = draw.shape(2e6, _RANKS)

@@ -140,7 +140,7 @@ def _progress(bench: Bench, budget_s: float) -> tqdm:
 
 def _fitting_s(budget_s: float) -> float:
     """Kept back for the final fit, whose time grows with the samples up to a limit."""
-    return min(1 + 0.05 * budget_s, 0.3 * budget_s, 12)
+    return min(2 + 0.16 * budget_s, 0.3 * budget_s, 13)
 
 
 def _open_probes(series: Series, precisions: Collection[str]) -> list[Trial]:
