@@ -4,14 +4,17 @@ from functools import partial
 import pytest
 from simulated import SimulatedDevice, bench_of, graph_ms
 
+from host.devices import open_device
 from host.fitting.fusions import fusion_rules, judge
+from host.measuring.targets import target_of
 from host.measuring.trial import PROBE
 from host.sweeping.probes import PROBES, probe_trials
-from host.sweeping.runner import Runner
+from host.sweeping.runner import Clock, Runner
 from host.sweeping.schedule import Schedule
-from host.workspace import open_database
-from predictor import Network, Predictor
+from host.workspace import Series, open_database
+from predictor import Network
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule, Splitter
+from protocol import RuntimeOptions
 
 
 def splitter(*rules):
@@ -85,8 +88,18 @@ def test_no_verdict_is_wrong_on_a_noisy_device_with_planted_rules(tmp_path, seed
         assert (rule.verdict == FUSED) == (pair in planted and rule.form == "chain"), rule
 
 
-def test_detected_rules_never_contradict_what_xnnpack_is_known_to_do(swept):
-    verdicts = {(*rule.pattern, rule.form): rule.verdict for rule in Predictor.load(swept / "predictor.json").fusions}
+def test_detected_rules_never_contradict_what_xnnpack_is_known_to_do(tmp_path):
+    chosen = [
+        probe for probe in PROBES if probe.steps[0] == "pad" or probe.steps in (("conv", "relu"), ("conv", "relu6"))
+    ]
+    with open_device() as device, open_database(tmp_path) as connection:
+        options = device.resolve(RuntimeOptions())
+        series = Series(connection, target_of(device, options))
+        schedule = Schedule(
+            lambda: None, lambda *_: None, probe_trials(["float32", "int8"], chosen), "tflite", 60, 0.001
+        )
+        Runner([device], options, series, series.begin(60, device.info), schedule, Clock()).run(60, lambda: None)
+        verdicts = {(*rule.pattern, rule.form): rule.verdict for rule in fusion_rules(series.trials(PROBE))}
     known = {
         ("CONV_2D/float32", "RELU/float32", "chain"): FUSED,
         ("CONV_2D/float32", "RELU6/float32", "chain"): FUSED,
