@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shutil
 import signal
 import socket
@@ -98,8 +97,8 @@ def _serve(args: argparse.Namespace, state: State, config: Config) -> int:
     threading.Thread(target=Door(listener, agent).serve_forever, daemon=True).start()
 
     print(f"lathost agent {args.name} is listening on {address}:{port}")
-    if "JOURNAL_STREAM" in os.environ and not sys.stdout.isatty():
-        print("For the pairing code, run the agent with --show-code: others can read this log.")
+    if not sys.stdout.isatty():
+        print("For the pairing code, run the agent with --show-code: others may read this log.")
     else:
         spec = args.name if advertise.available() else f"ADDRESS:{port}"
         print(f"Pairing code: {identity.code}\nOn the host, once: lathost pair {spec} {identity.code}")

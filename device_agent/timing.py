@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter_ns, thread_time_ns
+from time import perf_counter_ns
 from typing import Any, Callable
 
-from device_agent import hardware, values
-from device_agent.runtimes import Config, Reported, Runtime
-from protocol import ITEM_BYTES, Fill, Job, Result, RuntimeOptions, piece_bytes
+from device_agent import contention, hardware, values
+from device_agent.runtimes import Config, Model, Reported, Runtime
+from protocol import ITEM_BYTES, Fill, Job, Ports, Result, RuntimeOptions, piece_bytes
 from protocol.limits import MAX_MODEL_BYTES, MAX_REPLY_BYTES, MAX_RUNS
 
-if sys.platform == "linux":
-    import resource
-
-# Interrupts take far less than this share of a burst, plus one's length; a competing process takes far more.
-_LOST_SHARE, _INTERRUPT_NS = 0.1, 20_000
 # A model is in memory as its file and as the runtime's repacked weights; an input, as our array and its tensor.
 _COPIES = 2
 # Less than this is not worth a look at /proc/meminfo, which costs as much as a small kernel.
@@ -70,6 +64,8 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
     started = perf_counter_ns()
     model = runtime.load(content, job.signature, options, config)
     load_ns = perf_counter_ns() - started
+    if job.ports_only:
+        return {"ports": None if isinstance(model, Reported) else _ports(model)}
     if isinstance(model, Reported):
         if job.inputs or job.want_outputs:
             raise ValueError(f"the runtime {options.runtime} chooses its own inputs and returns no outputs")
@@ -94,16 +90,19 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
         found["outputs"] = {name: values.to_array(output) for name, output in outputs.items()}
     if job.warmup_runs or job.warmup_ms:
         _burst(model.invoke, self_timed, job.warmup_runs, MAX_RUNS, job.warmup_ms)
-    before = _scheduling()
-    found["samples_ns"] = _burst(model.invoke, self_timed, job.min_runs, min(job.max_runs, MAX_RUNS), job.burst_ms)
-    wall_ns, cpu_ns, preempted, slept = (now - then for now, then in zip(_scheduling(), before))
-    # A runtime that waits for a GPU or for its other threads gives the core up by choice.
-    shared = wall_ns - cpu_ns > _LOST_SHARE * wall_ns + _INTERRUPT_NS and preempted >= slept
-    found["disturbed"] = shared or not hardware.is_pinned(options.cores)
-    found["fallback_ops"] = model.fallback_ops()
-    if baseline_bytes is not None:
+    if baseline_bytes is not None:  # before the burst, whose samples would count too
         found["peak_memory_bytes"] = max(0, (_own_memory("VmHWM") or 0) - baseline_bytes)
+    before = contention.read_clocks(options.threads)
+    found["samples_ns"] = _burst(model.invoke, self_timed, job.min_runs, min(job.max_runs, MAX_RUNS), job.burst_ms)
+    lost_core = contention.lost_core(before, contention.read_clocks(options.threads), found["samples_ns"], self_timed)
+    found["disturbed"] = lost_core or not hardware.is_pinned(options.cores)
+    found["fallback_ops"] = model.fallback_ops()
     return found
+
+
+def _ports(model: Model) -> Ports:
+    outputs = model.output_ports() if hasattr(model, "output_ports") else ()
+    return Ports(tuple(model.inputs), tuple(outputs))
 
 
 def _burst(invoke: Callable[[], Any], self_timed: bool, min_runs: int, max_runs: int, ms: float) -> tuple[int, ...]:
@@ -118,14 +117,6 @@ def _burst(invoke: Callable[[], Any], self_timed: bool, min_runs: int, max_runs:
         if end >= deadline and done >= min_runs:
             break
     return tuple(samples)
-
-
-def _scheduling() -> tuple[int, int, int, int]:
-    """Wall time, this thread's CPU time, and how often it has been preempted and has slept."""
-    if sys.platform != "linux":
-        return 0, 0, 0, 0
-    usage = resource.getrusage(resource.RUSAGE_THREAD)
-    return perf_counter_ns(), thread_time_ns(), usage.ru_nivcsw, usage.ru_nvcsw
 
 
 def _return_free_heap() -> None:

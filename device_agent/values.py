@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import functools
-import math
 from pathlib import Path
 from typing import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from device_agent.runtimes import Input
-from protocol import ITEM_BYTES, Array, Fill, Piece, Upload
+from protocol import ITEM_BYTES, Array, Fill, Piece, Upload, made_up_array
 
 # Fills repeat one block, as drawing every value would cost more than the kernel. Its length is prime, so that
 # rows of a tensor do not repeat, and too long for a branch predictor to learn.
 _BLOCK = 16381
 _UNIFORM = np.random.default_rng(0).random(_BLOCK)
-
-# Floats suit logarithms, roots and divisors. Wider integers are usually indices, where only 0 is always in range.
-_DEFAULT_RANGES: dict[str, tuple[float, float]] = {
-    "bool": (0, 1),
-    **{name: (np.iinfo(name).min, np.iinfo(name).max) for name in ("int8", "uint8", "int16", "uint16")},
-    **dict.fromkeys(("float16", "float32", "float64", "complex64", "complex128"), (0.05, 0.999)),
-}
 
 
 def join(pieces: Iterable[Piece], uploads: Path) -> bytes:
@@ -70,20 +62,16 @@ def input_values(inputs: Sequence[Input], given: Mapping[str, Array], uploads: P
         if array.dtype != wanted.dtype:
             raise ValueError(f"input {wanted.names[0]!r} must be {wanted.dtype}, not {array.dtype}")
         data = join((array.data,), uploads)
-        flat = np.array(data.split(b"\0")[:-1]) if array.dtype == "string" else np.frombuffer(data, array.dtype)
+        is_text = array.dtype == "string"
+        flat = np.array(data.split(b"\0")[:-1], bytes) if is_text else np.frombuffer(data, array.dtype)
         values.append(flat.reshape(array.shape))
     return values
 
 
 def _default(wanted: Input, seed: int) -> Array:
-    count = math.prod(wanted.shape)
-    if wanted.dtype == "string":
-        return Array("string", wanted.shape, b"some text\0" * count)
-    if wanted.dtype not in ITEM_BYTES:
+    if wanted.dtype not in (*ITEM_BYTES, "string"):
         raise ValueError(f"input {wanted.names[0]!r} has the type {wanted.dtype}, which lathost cannot fill")
-    return Array(
-        wanted.dtype, wanted.shape, Fill(count, wanted.dtype, *_DEFAULT_RANGES.get(wanted.dtype, (0, 0)), seed)
-    )
+    return made_up_array(wanted.dtype, tuple(1 if size < 0 else size for size in wanted.shape), seed)
 
 
 def to_array(values: np.ndarray) -> Array:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from host import __version__
 from host.errors import UserError
+from host.terminal import discard, say
 
 # Only the chosen command's module is imported, which keeps `--help` and `predict` quick to start.
 COMMANDS = {
@@ -33,11 +34,14 @@ COMMANDS = {
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lathost", description="Predict neural network latency on small devices.")
+    parser.add_argument("--version", action="version", version=f"lathost {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if name in argv[:1]:
             _module(name).configure(command)
+            # Only a parser without subcommands lets options stand between its positional arguments.
+            return command.parse_intermixed_args(argv[1:], argparse.Namespace(command=name))
     return parser.parse_args(argv)
 
 
@@ -46,25 +50,29 @@ def _module(command: str) -> ModuleType:
 
 
 def run(argv: Sequence[str]) -> int:
-    args = parse(argv)
+    return execute(parse(argv))
+
+
+def execute(args: argparse.Namespace) -> int:
 
     from predictor import LathostError
 
     try:
-        return int(_module(args.command).run(args))
+        code = int(_module(args.command).run(args))
+        sys.stdout.flush()
+        return code
     except (UserError, LathostError) as error:
         return _fail(str(error))
     except BrokenPipeError:
-        # The reader of our output has gone; without this, Python complains again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 1
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        say("interrupted")
         return 130
 
 
 def _fail(message: str) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    say(f"error: {message}")
     return 1

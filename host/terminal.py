@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except BrokenPipeError:  # nobody reads the progress any more, which is no reason to stop the work
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """For a stream whose reader has gone. Without this, Python complains again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say_error(message: str) -> None:

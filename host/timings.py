@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from host.errors import UserError
-from host.terminal import printable
+from host.terminal import printable, say
 
 MOST_MODELS = 5000
 _MOST_BYTES = 16 << 20
@@ -21,8 +21,18 @@ _HEADER_WITHIN = 50  # lines: a title and a few notes may stand above it
 _COLUMNS = {"model": "model", "latencyms": "latency_ms", "shape": "shape"}
 _LEAST_MS, _MOST_MS = 1e-4, 1e8
 
+# Cells without their case, spaces and punctuation: what stands for no value, and what heads a row of sums.
+_NO_VALUE = {"", "na", "nan", "none", "null"}
+_SUMMARIES = {"total", "totals", "grandtotal", "subtotal", "sum", "average", "avg", "mean", "median"}
+_MILLISECONDS = {"ms", "msec", "inms", "millisecond", "milliseconds"}
+_OTHER_UNITS = r"(in)?((n|u|\u00b5|\u03bc)?s(ec)?|(nano|micro)?seconds?|fps)"
+_MOST_NAMED = 10  # of the rows that are left out
+
 _PLAIN = r"(\d+{0}?\d*|{0}\d+)(e[+-]?\d+)?"
 _GROUPED = r"[1-9]\d{{0,2}}({1}\d{{3}})+({0}\d*)?"
+
+
+Row = tuple[str, dict[str, str]]  # the file and line, and the cells by their columns' names
 
 
 class Timing(NamedTuple):
@@ -35,19 +45,51 @@ class Timing(NamedTuple):
 def read_timings(path: Path) -> list[Timing]:
     """One for each model, with the median of its rows."""
     separator, rows = _rows(path)
+    rows = _timed_rows(rows, path.parent)
     if not rows:
-        raise UserError(f"{path} has no rows below its header", "Add one for each model, such as: model.tflite,12.5")
+        raise UserError(
+            f"{path} has no rows with a model and its time", "Add one for each model, such as: model.tflite,12.5"
+        )
     marks = _decimal_marks([row["latency_ms"] for _, row in rows], separator)
     found: dict[tuple[Path, str], list[Timing]] = {}
     for where, row in rows:
-        if not row["model"] or "\0" in row["model"]:
+        if "\0" in row["model"]:
             raise UserError(f"{where}: the model's path is missing", "Fill it in, or remove the row.")
         model = path.parent / row["model"].replace("\\", "/")
-        timing = Timing(model, row.get("shape", ""), _milliseconds(row["latency_ms"], marks, where), where)
+        shape = "" if _bare(row.get("shape", "")) in _NO_VALUE else row["shape"]
+        timing = Timing(model, shape, _milliseconds(row["latency_ms"], marks, where), where)
         found.setdefault((model.resolve(), timing.shape), []).append(timing)
         if len(found) > MOST_MODELS:
             raise UserError(f"{path} lists more than {MOST_MODELS:,} models", "Keep a varied few hundred of them.")
     return [same[0]._replace(latency_ms=statistics.median(t.latency_ms for t in same)) for same in found.values()]
+
+
+def _timed_rows(rows: list[Row], folder: Path) -> list[Row]:
+    """Without the rows that time no model, which are named on the terminal."""
+    reasons = [_why_left_out(where, cells, folder) for where, cells in rows]
+    notes = [f"{where} is left out: {reason}" for (where, _), reason in zip(rows, reasons) if reason]
+    for note in notes[:_MOST_NAMED]:
+        say(printable(note))
+    if unnamed := [where.rpartition(" ")[2] for (where, _), reason in zip(rows, reasons) if reason][_MOST_NAMED:]:
+        say(f"So are lines {', '.join(unnamed)}.")
+    return [row for row, reason in zip(rows, reasons) if not reason]
+
+
+def _why_left_out(where: str, cells: dict[str, str], folder: Path) -> str | None:
+    model, latency = cells["model"], _bare(cells["latency_ms"])
+    if latency in _MILLISECONDS:
+        return "it gives units"
+    if re.fullmatch(_OTHER_UNITS, latency):
+        raise UserError(f"{where}: it gives the times in {cells['latency_ms']}", "Convert them to milliseconds.")
+    if _bare(model) in _NO_VALUE:
+        return "it names no model"
+    if _bare(model) in _SUMMARIES and not (folder / model).is_file():
+        return f"{model} is not a model"
+    return f"{model[:200]} has no time" if latency in _NO_VALUE else None
+
+
+def _bare(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
 
 
 def _text(path: Path) -> str:
@@ -61,7 +103,7 @@ def _text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text", 'Save it again as "CSV UTF-8".') from error
 
 
-def _rows(path: Path) -> tuple[str, list[tuple[str, dict[str, str]]]]:
+def _rows(path: Path) -> tuple[str, list[Row]]:
     """The separator is the one that makes a header of one of the first lines."""
     lines = io.StringIO(_text(path), newline=None).readlines()
     try:
@@ -79,19 +121,17 @@ def _rows(path: Path) -> tuple[str, list[tuple[str, dict[str, str]]]]:
 
 
 def _names(cells: list[str]) -> list[str]:
-    return [_COLUMNS.get(re.sub(r"[\W_]", "", cell.lower()), cell.strip()) for cell in cells]
+    return [_COLUMNS.get(_bare(cell), cell.strip()) for cell in cells]
 
 
-def _below(
-    path: Path, lines: list[str], start: int, separator: str, names: list[str]
-) -> Iterator[tuple[str, dict[str, str]]]:
+def _below(path: Path, lines: list[str], start: int, separator: str, names: list[str]) -> Iterator[Row]:
     for name in _COLUMNS.values():
         if names.count(name) > 1:
             raise UserError(f"{path} has more than one column named {name}", "Remove or rename the others.")
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     for row in reader:
         cells, where = [cell.strip() for cell in row], f"{path}, line {start + reader.line_num}"
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == names:
+        if not any(cells) or (cells[0].startswith("#") and cells[0] != "#N/A") or _names(cells) == names:
             continue
         if any(cells[len(names) :]) or _spills(names, cells, separator):
             raise UserError(
@@ -132,8 +172,7 @@ def _milliseconds(text: str, marks: set[str], where: str) -> float:
             "Write it with no thousands mark and, if it has three decimals, add a fourth.",
         )
     if not readings or not _LEAST_MS <= readings[0] <= _MOST_MS:
-        shown = repr(text[:40]) if text else "an empty cell"
         raise UserError(
-            f"{where}: {shown} is not a latency", "Give milliseconds above 0, such as 12.5, or remove the row."
+            f"{where}: {text[:40]!r} is not a latency", "Give milliseconds above 0, such as 12.5, or remove the row."
         )
     return readings[0]

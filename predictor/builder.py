@@ -28,6 +28,7 @@ from .precision import convert
 from .resolve import MAX_ELEMENTS, MISFITS
 
 Pair = Union[int, Tuple[int, int]]
+Padding = Union[str, Pair]  # "same", "valid", or pixels on each side as in PyTorch
 Layer = TypeVar("Layer", bound=Callable[..., Any])
 
 # Activations that a converter merges into the layer before; any other is an operator of its own.
@@ -113,8 +114,8 @@ def _pair(value: Pair) -> tuple[int, int]:
 
 
 def _padding(name: str) -> str:
-    if name.lower() not in ("same", "valid"):
-        raise ModelError(f"there is no padding named {name}\n  It is same or valid. For other margins, use pad.")
+    if str(name).lower() not in ("same", "valid"):
+        raise ModelError(f"there is no padding named {name}\n  It is same, valid, or a number of pixels.")
     return name.lower()
 
 
@@ -215,9 +216,11 @@ class Network:
         *,
         dilation: Pair = 1,
         groups: int = 1,
-        padding: str = "same",
+        padding: Padding = "same",
         bias: bool = True,
     ) -> Value:
+        if not isinstance(padding, str):
+            x, padding = self._with_margins(x, padding, kernel, stride, dilation)
         carried = activation if activation in CARRIED_ACTIVATIONS else None
         op = _conv(x.tensor, channels, kernel, groups, bias, stride, dilation, padding, carried)
         return self.place(op, _with_weights(x.id), activation)
@@ -232,8 +235,10 @@ class Network:
         *,
         dilation: Pair = 1,
         multiplier: int = 1,
-        padding: str = "same",
+        padding: Padding = "same",
     ) -> Value:
+        if not isinstance(padding, str):
+            x, padding = self._with_margins(x, padding, kernel, stride, dilation)
         carried = activation if activation in CARRIED_ACTIVATIONS else None
         op = _conv(x.tensor, x.tensor.shape[-1] * multiplier, kernel, None, True, stride, dilation, padding, carried)
         return self.place(op, _with_weights(x.id), activation)
@@ -271,17 +276,33 @@ class Network:
         return self.place(_plain(type, (x.tensor,), **_ACTIVATION_OPTIONS.get(type, {})), (x.id,))
 
     @_layer
-    def max_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
+    def max_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: Padding = "same") -> Value:
         return self._pool("MAX_POOL_2D", x, window, stride, padding)
 
     @_layer
-    def average_pool(self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: str = "same") -> Value:
+    def average_pool(
+        self, x: Value, window: Pair = 2, stride: Optional[Pair] = None, padding: Padding = "same"
+    ) -> Value:
         return self._pool("AVERAGE_POOL_2D", x, window, stride, padding)
 
-    def _pool(self, type: str, x: Value, window: Pair, stride: Optional[Pair], padding: str) -> Value:
+    def _pool(self, type: str, x: Value, window: Pair, stride: Optional[Pair], padding: Padding) -> Value:
         stride = window if stride is None else stride
+        if not isinstance(padding, str):
+            x, padding = self._with_margins(x, padding, window, stride, 1)
         op = _plain(type, (x.tensor,), window=_pair(window), stride=_pair(stride), padding=_padding(padding))
         return self.place(op, (x.id,))
+
+    def _with_margins(self, x: Value, pixels: Pair, window: Pair, stride: Pair, dilation: Pair) -> tuple[Value, str]:
+        """As converters do it: margins that "same" or "valid" does not give become a PAD before the layer."""
+        down, across = pixels if isinstance(pixels, tuple) else (pixels, pixels)
+        if min(down, across) < 0:
+            raise ModelError(f"padding cannot be {pixels}\n  It is same, valid, or a number of pixels.")
+        if not down and not across:
+            return x, "valid"
+        overhang = tuple((taps - 1) * gap for taps, gap in zip(_pair(window), _pair(dilation)))
+        if _pair(stride) == (1, 1) and overhang == (2 * down, 2 * across):
+            return x, "same"
+        return self.pad(x, (0, 0), (down, down), (across, across), (0, 0)), "valid"
 
     @_layer
     def mean(self, x: Value, axes: Sequence[int] = (1, 2), keep_dims: bool = False) -> Value:

@@ -73,6 +73,13 @@ class Correction(NamedTuple):
     factors: Tuple[float, ...]
 
 
+class TimedLayers(NamedTuple):
+    """The timings that a family's corrections come from. With them, a later fit can be corrected in its turn."""
+
+    quantities: Tuple[str, ...] = ()
+    rows: Tuple[Tuple[float, ...], ...] = ()  # each a kernel's quantities, its milliseconds, and those of its model
+
+
 def regions(tree: Tree, path: tuple[tuple[str, float, bool], ...] = ()) -> Iterator[tuple[Region, tuple]]:
     """Each region with the tests that lead to it: quantity, threshold, and whether it lies above."""
     if isinstance(tree, Region):
@@ -92,6 +99,8 @@ class KernelModel:
     scale: float = 1.0  # time inside a network over time alone
     corrected_by: Tuple[str, ...] = ()  # the quantities that identify a corrected layer
     corrections: Mapping[Tuple[float, ...], Correction] = field(default_factory=dict)
+    layers: TimedLayers = TimedLayers()  # noqa: RUF009 (it is a tuple)
+    corrected_only: bool = False  # it was never swept, so it prices only the corrected layers, at their measured sizes
 
     @cached_property
     def names(self) -> list[str]:
@@ -122,7 +131,7 @@ class KernelModel:
         return ((table[:, None] > low) & (table[:, None] <= high)).all(2).argmax(1)
 
     def evaluate(self, kernels: Sequence[Quantities]) -> tuple[np.ndarray, np.ndarray]:
-        """Each kernel's milliseconds when it runs alone, and its relative spread."""
+        """Each kernel's milliseconds when it runs alone, or NaN if it is not measured, and its relative spread."""
         terms, _, _, ms_per_unit, spreads, (least, most) = self._compiled
         table = table_of(kernels, self.names)
         region = self.locate(table)
@@ -131,6 +140,8 @@ class KernelModel:
         spread = spreads[region] + SPREAD_PER_EXTRAPOLATION * np.log(outside)
         for row, kernel in enumerate(kernels if self.corrections else ()):
             found = self.corrections.get(tuple(kernel[name] for name in self.corrected_by))
-            if found is not None:
+            if self.corrected_only and (found is None or not found.bytes[0] <= kernel["bytes"] <= found.bytes[-1]):
+                ms[row] = np.nan
+            elif found is not None:
                 ms[row] *= np.interp(kernel["bytes"], found.bytes, found.factors)
         return ms, spread

@@ -55,6 +55,8 @@ class Prediction:
     graph: Graph = field(repr=False, compare=False)
     _absorbed: Mapping[int, Optional[int]] = field(repr=False, compare=False)
     _kernel_ms: np.ndarray = field(repr=False, compare=False)
+    # The file's format, if the target's runtime loads another. The times are then those of a converted model.
+    converted_from: Optional[str] = None
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:

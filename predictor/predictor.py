@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Iterable, Mapping, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
+from .advice import Asked, unmeasured_error
 from .context import Context
 from .costing import Kernels
-from .errors import ModelError, PredictorFileError, UnmeasuredError
+from .errors import ModelError, PredictorFileError
 from .fusion import FusionRule, Splitter
 from .graph import Graph
 from .hints import Hint, hints_for
@@ -23,11 +24,12 @@ from .operators import OPERATORS
 from .operators import precision as precision_of
 from .precision import INTEGER_PRECISIONS, convert
 from .prediction import Prediction
-from .readers import ModelSource, Shapes, read_model, source_name
+from .readers import ModelSource, Shapes, model_bytes, model_format, read_model, source_name
 from .resolve import MISFITS
 from .storage import parse_predictor, predictor_text, read_predictor_file
-from .target import FROM_TABLE, Target
+from .target import Target
 
+UNTIMEABLE = "untimeable"  # a key of the evidence
 Model = Union[ModelSource, Graph]
 _SOURCES = (str, os.PathLike, bytes, bytearray, memoryview)
 _WEIGHTED = {name for name, row in OPERATORS.items() if row.weights}
@@ -80,6 +82,12 @@ class Predictor:
     def splitter(self) -> Splitter:
         return Splitter(self.fusions)
 
+    @property
+    def untimeable(self) -> Mapping[str, str]:
+        """The families that `sweep --for` has tried to time and could not, each with the reason."""
+        noted = self.evidence.get(UNTIMEABLE)
+        return {name: str(reason) for name, reason in noted.items()} if isinstance(noted, dict) else {}
+
     def predict(
         self,
         model: Model,
@@ -95,7 +103,8 @@ class Predictor:
         model would take if it were converted. An operator that was never measured raises UnmeasuredError, unless
         `partial` asks for a lower bound without it.
         """
-        return self._checked([model], [self._graph(model, shapes, signature, precision)], partial)[0]
+        asked = Asked(shapes, signature, precision)
+        return self._checked([model], [self._graph(model, *asked)], asked, partial)[0]
 
     def predict_many(
         self,
@@ -120,7 +129,7 @@ class Predictor:
                 graphs.append(self._graph(model, shapes, signature, precision))
                 if not isinstance(model, Graph):
                     let_go_of_file(graphs[-1])
-            predictions += self._checked(chunk, graphs, partial)
+            predictions += self._checked(chunk, graphs, Asked(shapes, signature, precision), partial)
         return predictions
 
     def hints(self, prediction: Prediction) -> list[Hint]:
@@ -146,11 +155,16 @@ class Predictor:
         model = lower(model, self.target, self.fusions)
         return convert(model, precision) if precision else model
 
-    def _checked(self, models: Sequence[Model], graphs: Sequence[Graph], partial: bool) -> list[Prediction]:
+    def _checked(
+        self, models: Sequence[Model], graphs: Sequence[Graph], asked: Asked, partial: bool
+    ) -> list[Prediction]:
         predictions = self._predict(graphs)
-        for model, prediction in zip(models, predictions):
-            if prediction.unmeasured and not partial:
-                raise UnmeasuredError(self._unmeasured_message(model, prediction.unmeasured))
+        for index, model in enumerate(models):
+            found = None if isinstance(model, Graph) else model_format(model_bytes(model))
+            if found not in (None, self.target.model_format):
+                predictions[index] = replace(predictions[index], converted_from=found)
+            if predictions[index].unmeasured and not partial:
+                raise unmeasured_error(model, asked, predictions[index], self.target, self.source, self.untimeable)
         return predictions
 
     def _predict(self, graphs: Sequence[Graph]) -> list[Prediction]:
@@ -186,16 +200,3 @@ class Predictor:
                 kernels.bounds[1:],
             )
         ]
-
-    def _unmeasured_message(self, model: Model, unmeasured: Mapping[str, int]) -> str:
-        name = source_name(model)
-        listed = ", ".join(
-            family.replace("/", " in ") + (f" (x{count})" if count > 1 else "") for family, count in unmeasured.items()
-        )
-        count = f"{len(unmeasured)} operator{'s' * (len(unmeasured) > 1)}"
-        file = name if isinstance(model, (str, os.PathLike)) else "MODEL"
-        output = self.source if self.source.endswith(".json") else "PREDICTOR"
-        next_step = f"Measure them (about 10 s): lathost sweep -o {output} --for {file}"
-        if self.target.board.startswith(FROM_TABLE):  # made from a table of times, for a device that cannot be swept
-            next_step = "Time a model that has them, add it to the table, and run: lathost fit --from CSV"
-        return f"{name} uses {count} that {self.source} has not measured: {listed}\n  {next_step}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Union
 from .context import Cache, Context
 from .errors import NewerFormatError, PredictorFileError
 from .fusion import FORMS, VERDICTS, FusionRule
-from .latency import Correction, KernelModel, Region, Split, Tree
+from .latency import Correction, KernelModel, Region, Split, TimedLayers, Tree
 from .target import Target
 
 if TYPE_CHECKING:
@@ -178,6 +178,12 @@ def _correction(value: Any) -> tuple[tuple[float, ...], Correction]:
     return key, Correction(sizes, factors)
 
 
+def _layers(value: Any) -> TimedLayers:
+    layers = TimedLayers(**_fields(value, quantities=_list(_text), rows=_list(_list(_number))))
+    _require(all(len(row) == len(layers.quantities) + 2 for row in layers.rows), "has a row that misfits")
+    return layers
+
+
 def _kernel(value: Any) -> KernelModel:
     terms = _at(_object(value), "terms", _list(_term))
     _require(len(terms) <= MAX_TERMS, f"has more than {MAX_TERMS} terms")
@@ -198,6 +204,8 @@ def _kernel(value: Any) -> KernelModel:
     fields = _fields(value, tree=tree, swept=_map(_range), samples=_int, error=_number, scale=_number)
     if "corrections" in value:
         fields.update(_fields(value, corrected_by=_list(_text), corrections=lambda v: dict(_list(_correction)(v))))
+        optional = {"layers": _layers, "corrected_only": _typed(bool, "true or false")}
+        fields.update(_fields(value, **{name: check for name, check in optional.items() if name in value}))
     model = KernelModel(terms, **fields)
     _require(len(model.names) <= MAX_QUANTITIES, f"reads more than {MAX_QUANTITIES} quantities")
     _require(all(len(key) == len(model.corrected_by) for key in model.corrections), "has a correction that misfits")
@@ -253,6 +261,7 @@ def _kernel_json(model: KernelModel) -> dict[str, Any]:
     if model.corrections:
         entry["corrected_by"] = model.corrected_by
         entry["corrections"] = [{"match": key, **found._asdict()} for key, found in model.corrections.items()]
+        entry.update(layers=model.layers._asdict(), corrected_only=model.corrected_only)
     return entry
 
 

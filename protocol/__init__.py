@@ -3,7 +3,20 @@
 from protocol.codec import ProtocolError
 from protocol.device import Condition, DeviceInfo, RuntimeInfo
 from protocol.framing import FrameReader, frame
-from protocol.jobs import ITEM_BYTES, Array, Fill, Job, Piece, Result, RuntimeOptions, Upload, piece_bytes
+from protocol.jobs import (
+    ITEM_BYTES,
+    Array,
+    Fill,
+    Job,
+    Piece,
+    Port,
+    Ports,
+    Result,
+    RuntimeOptions,
+    Upload,
+    made_up_array,
+    piece_bytes,
+)
 
 __all__ = [
     "ITEM_BYTES",
@@ -14,11 +27,14 @@ __all__ = [
     "FrameReader",
     "Job",
     "Piece",
+    "Port",
+    "Ports",
     "ProtocolError",
     "Result",
     "RuntimeInfo",
     "RuntimeOptions",
     "Upload",
     "frame",
+    "made_up_array",
     "piece_bytes",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Dict, Iterator, Optional, Tuple, Union
 
@@ -10,6 +11,12 @@ ITEM_BYTES = {
     "bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "int32": 4, "uint32": 4,
     "float32": 4, "int64": 8, "uint64": 8, "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
+
+# Floats suit logarithms, roots and divisors. Wider integers are usually indices, where only 0 is always in range.
+_MADE_UP_RANGES: Dict[str, Tuple[float, float]] = {
+    **{"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "uint16": (0, 65535)},
+    **dict.fromkeys(("float16", "float32", "float64", "complex64", "complex128"), (0.05, 0.999)),
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,23 @@ class Array:
 
 
 @dataclass(frozen=True)
+class Port:
+    """An input or an output of a model, as the runtime that loaded it sees it."""
+
+    names: Tuple[str, ...]  # the tensor's own, then any that a signature gives it; a job may use any
+    dtype: str  # numpy's name, or "string"
+    shape: Tuple[int, ...]  # with -1 for a dimension that the model leaves open
+    scale: float = 0.0  # of one step of a quantised tensor; 0 for any other
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Ports:
+    inputs: Tuple[Port, ...]
+    outputs: Tuple[Port, ...]  # a runtime whose outputs have one name and no scale need not list them
+
+
+@dataclass(frozen=True)
 class RuntimeOptions:
     """How every job of one batch is run."""
 
@@ -77,6 +101,7 @@ class Job:
     want_memory: bool = False
     # What the model needs beyond its own bytes, if the host knows: a device without that much free skips the job.
     activation_bytes: int = 0
+    ports_only: bool = False  # load the model and return its ports, without running it
 
     def pieces(self) -> Iterator[Piece]:
         yield from self.model
@@ -99,9 +124,18 @@ class Result:
     disturbed: bool = False  # the device was throttled, or the worker lost its core, during the burst
     outputs: Dict[str, Array] = field(default_factory=dict)
     peak_memory_bytes: Optional[int] = None
+    ports: Optional[Ports] = None  # if they were asked for, unless the runtime chooses its own inputs
 
 
 def piece_bytes(piece: Piece) -> int:
     if isinstance(piece, Fill):
         return piece.count * ITEM_BYTES[piece.dtype]
     return piece.size_bytes if isinstance(piece, Upload) else len(piece)
+
+
+def made_up_array(dtype: str, shape: Tuple[int, ...], seed: int = 0) -> Array:
+    """Values for an input that nobody gave. The type is one of ITEM_BYTES, or "string"."""
+    count = math.prod(shape)
+    if dtype == "string":
+        return Array(dtype, shape, b"some text\0" * count)
+    return Array(dtype, shape, Fill(count, dtype, *_MADE_UP_RANGES.get(dtype, (0, 0)), seed))

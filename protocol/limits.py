@@ -1,6 +1,6 @@
 """Every size and time that the two ends agree on."""
 
-VERSION = 1
+VERSION = 2
 DEFAULT_PORT = 7433
 SERVICE_TYPE = "_lathost._tcp.local."
 

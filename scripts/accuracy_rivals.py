@@ -12,7 +12,7 @@ import numpy as np
 from host.catalog import ENTRIES
 from host.fitting.fit import FULL, fit
 from host.fitting.nonnegative import Normal, solve_sparse
-from host.measuring.trial import KERNEL, NETWORK
+from host.measuring.trial import KERNEL, NETWORK, with_clean_rounds
 from host.workspace import Series
 from predictor import Graph, Predictor, Target
 from predictor.operators import precision, quantities
@@ -34,7 +34,12 @@ def fit_line(series: Series) -> Callable[[Graph], float]:
     """One line for each precision, fitted on relative error. The networks together count as much as the kernels."""
     pace, designs, targets = series.pace(), [], []
     for role, most in ((KERNEL, FULL.kernels), (NETWORK, FULL.networks)):
-        rows = np.array([_totals(trial.graphs[0]) / trial.latencies_ms(pace)[0] for trial in series.trials(role, most)])
+        rows = np.array(
+            [
+                _totals(trial.graphs[0]) / trial.latencies_ms(pace)[0]
+                for trial in with_clean_rounds(series.trials(role, most), pace)
+            ]
+        )
         weight = (FULL.networks / len(rows)) ** 0.5
         designs.append(rows * weight)
         targets.append(np.full(len(rows), weight))

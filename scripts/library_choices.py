@@ -36,7 +36,7 @@ def measured_ms(predictor: Predictor, graphs: Sequence[Graph]) -> list[float]:
     with open_device(predictor.target.device) as device:
         options = require_target(device, predictor.target, predictor.source)
         outcomes = measure(device, options, [graph_job(graph, predictor.target.model_format) for graph in graphs])
-    return [sys.exit(each) if isinstance(each, str) else each.latency_ms for each in outcomes]
+    return [sys.exit(str(each)) if isinstance(each, Exception) else each.latency_ms for each in outcomes]
 
 
 def ranking(predictor: Predictor, rng: random.Random) -> bool:

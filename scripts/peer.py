@@ -26,7 +26,7 @@ from typing import Any
 from environments import environment
 
 from host.catalog import subject
-from host.measuring.trial import KERNEL
+from host.measuring.trial import KERNEL, with_clean_rounds
 from host.workspace import Series
 from predictor import Graph, Predictor
 from predictor.graph import Operation, Shape
@@ -150,7 +150,7 @@ class Peer:
         """Trains on every kernel sample that its features can express, less `call_ms`, and returns how many."""
         pace = series.pace()
         samples: dict[str, dict[str, list]] = {}
-        for trial in series.trials(KERNEL):
+        for trial in with_clean_rounds(series.trials(KERNEL), pace):
             op = subject(trial.graphs[0], trial.source)
             if precision(op) in precisions and (node := describe(op)):
                 measured, without, *_ = *trial.latencies_ms(pace), call_ms

@@ -1,7 +1,6 @@
 """Real agents, relays and tiny models, for the tests and benchmarks of the wire."""
 
 import json
-import os
 import queue
 import re
 import socket
@@ -92,11 +91,10 @@ class RunningAgent:
         self.start()
 
     def start(self):
-        environment = {name: value for name, value in os.environ.items() if name != "JOURNAL_STREAM"}
         command = [*self._command, "--port", str(self.port)]
-        self.process = subprocess.Popen(command, cwd=self._cwd, env=environment, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(command, cwd=self._cwd, stdout=subprocess.PIPE, text=True)
         self.port = int(self.process.stdout.readline().rpartition(":")[2])
-        self.code = self.process.stdout.readline().split()[-1]
+        self.code = json.loads((self.state / "agent.json").read_text())["code"]
         self.spec = f"127.0.0.1:{self.port}"
 
     def kill(self):

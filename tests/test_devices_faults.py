@@ -14,6 +14,8 @@ from agents import Relay, RunningAgent, one_operator, quick_jobs, wait_for
 from host.devices import open_device
 from host.devices.heat import wait_until_cool
 from host.errors import UserError
+from host.writers import write_model
+from predictor import Network
 from protocol import Condition, Job, RuntimeOptions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and signals")
@@ -161,7 +163,10 @@ def test_a_kernel_too_large_for_the_board_is_skipped(board, tmp_path):
 
 def test_a_competitor_on_the_measured_core_marks_results():
     with open_device() as device:
-        jobs = [replace(job, model=one_operator(size=100_000)) for job in quick_jobs(3, burst_ms=100)]
+        # Each run outlasts a turn on the core, so that none of them escapes the competitor.
+        net = Network()
+        model = write_model(net.graph(net.conv(net.input(1, 128, 128, 128), 128, 5)), "tflite")
+        jobs = [replace(job, model=model) for job in quick_jobs(3, burst_ms=100)]
         core = device.resolve(OPTIONS).cores[0]
         spin = f"import os; os.sched_setaffinity(0, [{core}]); print(flush=True)\nwhile True: pass"
         with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as rival:

@@ -120,4 +120,4 @@ def test_the_usual_pace_is_neither_a_passing_boost_nor_a_slow_phase(shares, usua
 @pytest.mark.parametrize("clock", [0.92, 1.0, 1.08])
 def test_a_round_at_another_clock_is_brought_to_the_usual_pace(clock):
     trial = Trial(KERNEL, CONV, (), [Round((round(clock * 2e6),), round(clock * 1e5), False, 0)])
-    assert trial.latencies_ms(Pace.at(1e5)) == pytest.approx([2.0], rel=0.025)
+    assert trial.latencies_ms(Pace(1e5, 1.1e5)) == pytest.approx([2.0], rel=0.025)

@@ -15,11 +15,11 @@ from host.catalog import families, subject
 from host.catalog.draw import Draw
 from host.devices import open_device
 from host.fitting.layouts import lowered_samples
-from host.measuring.bench import file_job
+from host.measuring.alone import alone
 from host.measuring.jobs import graph_job
 from host.measuring.trial import KERNEL, Pace, Round, Trial
+from host.models.inputs import file_job
 from host.networks.stacks import random_stack
-from host.sweeping.cut import alone
 from host.sweeping.supply import work_of
 from host.writers import Unwritable
 from predictor import Network, Predictor, Target, read_model
@@ -56,8 +56,9 @@ def test_both_runtimes_give_the_models_own_outputs_with_its_weights_in_another_f
 
     expected = ReferenceEvaluator(block()).run(None, {"x": image})[0]
     onnx.save(block(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=64)
-    job = replace(file_job(tmp_path / "model.onnx", "onnx", arrays={"x": image}), want_outputs=True)
     for runtime in RUNTIMES:
+        job = file_job(device, RuntimeOptions(runtime), tmp_path / "model.onnx", arrays={"x": image})
+        job = replace(job, want_outputs=True)
         as_it_is = Job(1, ((tmp_path / "model.onnx").read_bytes(),))
         result, refused = device.run(RuntimeOptions(runtime), [job, as_it_is])
         assert result.error is None

@@ -26,7 +26,7 @@ def test_json_has_one_object_for_each_model_in_order_with_the_fixed_keys(capsys)
     refused, found, missing = json.loads(out)
     assert code == 1 and set(refused) == set(missing) == {"model", "error"}
     assert "TANH" in refused["error"] and "--for tanh.tflite" in err
-    assert list(found) == ["model", "latency_ms", "low_ms", "high_ms", "kernels"]
+    assert list(found) == ["model", "latency_ms", "low_ms", "high_ms", "runtime", "kernels"]
     assert [found[f"{key}_ms"] for key in ("low", "latency", "high")] == pytest.approx(
         [BLOCK_MS / 1.1, BLOCK_MS, BLOCK_MS * 1.1]
     )
@@ -41,7 +41,7 @@ def test_json_has_one_object_for_each_model_in_order_with_the_fixed_keys(capsys)
 def test_the_table_gives_the_interval_and_the_hot_time_where_there_is_one(capsys):
     assert "hot" not in lathost(capsys, "predict", "desk.json", "block.tflite")[1]
     code, out, _ = lathost(capsys, "predict", "phone.json", "block.tflite")
-    assert code == 0 and re.search(r"when hot\n.* 1\.46 ms +1\.33 to 1\.61 ms +2\.19 ms", out)
+    assert code == 0 and re.search(r"when hot +runtime\n.* 1\.46 ms +1\.33 to 1\.61 ms +2\.19 ms", out)
 
 
 def test_a_partial_prediction_is_labelled_and_never_passes_the_gate(capsys):
@@ -70,7 +70,11 @@ def test_several_predictors_give_a_table_of_models_by_devices(capsys, tmp_path, 
     arguments = "predict", "desk.json", "phone.json", "block.tflite", "tanh.tflite", "--max-ms", 1
     code, out, _ = lathost(capsys, *arguments)
     header, first, second = (re.split(r"  +", line) for line in out.splitlines())
-    assert (code, header, second) == (1, ["model", "desk.json", "phone.json"], ["tanh.tflite", "-", "-"])
+    assert (code, header, second) == (
+        1,
+        ["model", "desk.json (tflite)", "phone.json (tflite)"],
+        ["tanh.tflite", "-", "-"],
+    )
     assert first[1:] == ["0.463 ms (0.421 to 0.510 ms)", "1.46 ms (1.33 to 1.61 ms, hot 2.19 ms) over"]
     rows = json.loads(lathost(capsys, *arguments, "--json")[1])
     assert [(row["predictor"], row["within_limit"]) for row in rows[:2]] == [("desk.json", True), ("phone.json", False)]

@@ -14,8 +14,9 @@ from host.fitting.sums import Model, Models, Sums
 from host.measuring.jobs import graph_job
 from host.measuring.trial import KERNEL, PACK
 from host.networks.stacks import random_stack
+from host.sweeping.extension import sweep_for
 from host.sweeping.packs import side_by_side
-from host.sweeping.sweep import sweep, sweep_for
+from host.sweeping.sweep import sweep
 from host.workspace import open_database
 from predictor import Network, Predictor, read_model
 from predictor.context import waits_ms
@@ -75,7 +76,7 @@ def test_for_spends_one_compile_on_each_kernel_and_starts_with_the_unmeasured(gp
         x = net.conv(x, channels, 3)
     graph = net.graph(net.apply("SIN", x))
     lacking = dataclasses.replace(predictor, kernels={n: m for n, m in predictor.kernels.items() if n != "SIN/float32"})
-    extended = sweep_for(bench_of(SimulatedAccelerator(), workspace), lacking, [graph], 120)
+    extended = sweep_for(bench_of(SimulatedAccelerator(), workspace), lacking, [graph], 120).predictor
     assert len(extended.kernels["CONV_2D/float32"].corrections) >= 8
     assert extended.predict(graph).latency_ms == pytest.approx(latency_ms(CHIPS["gpu"], graph), rel=0.15)
 

@@ -15,7 +15,7 @@ from trained import TimedByFormula, model_file, small_cnn
 
 from host import cli
 from host.devices import open_device
-from host.measuring import bench
+from host.measuring import bench, repeats
 from host.suites import performance
 from host.suites.runner import run_suite
 from host.suites.suite import read_suite
@@ -27,8 +27,8 @@ from predictor import Network
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(bench, "_SHORTEST_SPAN_S", 0.05)
-    monkeypatch.setattr(bench, "_BURST_MS", 2.0)
+    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
+    monkeypatch.setattr(bench, "MODELS", repeats.MODELS._replace(shortest_burst_ms=2.0))
     monkeypatch.setattr(performance, "_PATIENCE_S", 0.1)
     (tmp_path / "good.tflite").write_bytes(small_cnn())
 
@@ -176,7 +176,7 @@ def test_boards_are_timed_at_once_and_agents_on_the_host_in_turn(tmp_path, on_th
         met = None
 
         def run(self, options, jobs, wait_for_cool=True):
-            if not jobs[0].want_outputs and self.met is None:
+            if not jobs[0].want_outputs and not jobs[0].ports_only and self.met is None:
                 try:
                     self.met = meeting.wait() >= 0
                 except threading.BrokenBarrierError:

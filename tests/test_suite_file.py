@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from host.arrays import read_arrays
 from host.errors import UserError
+from host.models.arrays import read_arrays
+from host.models.interface import Slot
+from host.models.samples import fit_inputs
 from host.suites.compare import Limits, compare, percentage
-from host.suites.interface import Slot
-from host.suites.samples import fit_inputs
 from host.suites.suite import read_suite
 from predictor.graph import Quantization
 

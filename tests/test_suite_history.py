@@ -134,8 +134,10 @@ def test_an_unchanged_file_regresses_only_if_it_stays_slow_and_the_device_is_not
     project.commit()
     device(1, 1)
     project.check()
-    hot = device(1.3, 1.3) and project.check()
-    assert hot["verdict"] == "similar" and "whole device is 30% slower" in hot["message"]
+    warm = device(1.15, 1.15) and project.check()
+    assert warm["verdict"] == "similar" and "whole device is 15% slower" in warm["message"]
+    hot = device(1.9, 1.9) and project.check()
+    assert (hot["status"], hot["performance"], hot["failed_stage"], hot["latency_ms"]) == (1, "busy", None, None)
     found = device(1.1, 1) and project.check()
     assert found["verdict"] == "regressed" and "model file is not the cause" in found["message"]
     assert project.device.seconds > 10

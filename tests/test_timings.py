@@ -31,6 +31,20 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     assert read(tmp_path, text) == [("m/a.tflite", 1.25), ("b.onnx", 1300)]
 
 
+def test_units_totals_and_rows_without_a_time_are_left_out_and_named(tmp_path, capsys):
+    text = "model;latency_ms\nfile;[ms]\na.tflite;1,25\nb.tflite;N/A\nc.tflite;\nd.tflite;#N/A\nTotal:;1,25\n;7\n"
+    assert read(tmp_path, text) == [("a.tflite", 1.25)]
+    named = [line.partition(", line ")[2] for line in capsys.readouterr().err.splitlines()]
+    assert named == [
+        "2 is left out: it gives units",
+        "4 is left out: b.tflite has no time",
+        "5 is left out: c.tflite has no time",
+        "6 is left out: d.tflite has no time",
+        "7 is left out: Total: is not a model",
+        "8 is left out: it names no model",
+    ]
+
+
 def test_three_decimals_after_a_point_are_decimals_in_a_comma_separated_table(tmp_path):
     assert read(tmp_path, "model,latency_ms\na,1.234\n") == [("a", 1.234)]
 
@@ -44,9 +58,9 @@ def test_three_decimals_after_a_point_are_decimals_in_a_comma_separated_table(tm
         ("model,latency_ms\na,12,5\n", "line 2: it has more cells"),
         ("model,latency_ms,\na,12,5\n", "line 2: it has more cells"),
         ("model,latency_ms,note\na,12,5\nb,3,25,hot\n", "line 3: it has more cells"),
-        ("model,latency_ms\na,\n", "line 2: an empty cell is not a latency"),
-        *((f"model,latency_ms\na,{bad}\n", "is not a latency") for bad in ("0", "-1", "nan", "1e999", "3 s", "1.2.3")),
-        ("model,latency_ms\n,3\n", "path is missing"),
+        ("model,latency_ms\na,\n,3\n", "no rows with a model and its time"),
+        ("model,latency_ms\n,(µs)\na,3\n", "line 2: it gives the times in"),
+        *((f"model,latency_ms\na,{bad}\n", "is not a latency") for bad in ("0", "-1", "fast", "1e999", "3 s", "1.2.3")),
         ("model,latency_us\na,3\n", "no header with the columns model and latency_ms"),
         ("model,latency_ms,Latency ms\na,3,4\n", "more than one column named latency_ms"),
         ("model,latency_ms\n", "no rows"),

@@ -27,7 +27,7 @@ from host.commands import tune as command
 from host.devices import open_device
 from host.errors import UserError
 from host.measuring.targets import target_of
-from host.suites.interface import Slot
+from host.models.interface import Slot
 from host.tuning import judge, search
 from host.tuning.judge import load_data
 from host.tuning.tune import target_options

@@ -37,6 +37,6 @@ class TimedByFormula(SimulatedDevice):
         self.real = real
 
     def run(self, options, jobs, wait_for_cool=True):
-        if jobs and jobs[0].want_outputs:
+        if jobs and (jobs[0].want_outputs or jobs[0].ports_only):
             return self.real.run(dataclasses.replace(options, cores=()), jobs)
         return super().run(options, jobs)

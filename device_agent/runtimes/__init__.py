@@ -9,7 +9,7 @@ import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Protocol, Sequence, cast
 
-from protocol import RuntimeInfo, RuntimeOptions
+from protocol import Port, RuntimeInfo, RuntimeOptions
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,14 +34,14 @@ OWNER_OPTIONS = {
 Config = Mapping[str, Sequence[str]]
 
 
-class Input(NamedTuple):
-    names: tuple[str, ...]  # a job may use any of them; messages use the first
-    dtype: str  # numpy's name, or "string"
-    shape: tuple[int, ...]
+Input = Port  # the name by which runtimes and plug-ins know it
 
 
 class Model(Protocol):
-    """One loaded model. Dropping the last reference frees it."""
+    """One loaded model. Dropping the last reference frees it.
+
+    If its outputs are quantised or have several names, it also has a method `output_ports` that lists them.
+    """
 
     inputs: Sequence[Input]
     # Runs the model to completion. This call alone is timed, unless it returns an int: its own count of nanoseconds.

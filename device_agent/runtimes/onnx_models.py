@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from typing import Mapping
 
 # A 1x1 convolution of one pixel in one channel, to see whether a provider or a device really starts.
 SMALLEST_MODEL = bytes.fromhex(
@@ -26,8 +26,3 @@ def refuse_settings(runtime: str, settings: Mapping[str, str], known: str) -> No
     for name in settings:
         if name != known:
             raise ValueError(f"{runtime} has no setting named {name}; it has: {known}")
-
-
-def known_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    """An open dimension is 1, unless the job gives the input."""
-    return tuple(size if size > 0 else 1 for size in shape)

@@ -16,8 +16,8 @@ import numpy as np
 
 from device_agent import hardware
 from device_agent.runtimes import Config, Input
-from device_agent.runtimes.onnx_models import SMALLEST_MODEL, known_shape, refuse_settings, require_self_contained
-from protocol import RuntimeInfo, RuntimeOptions
+from device_agent.runtimes.onnx_models import SMALLEST_MODEL, refuse_settings, require_self_contained
+from protocol import ITEM_BYTES, RuntimeInfo, RuntimeOptions
 
 _PACKAGES = ("onnxruntime-gpu", "onnxruntime")
 # TensorRT leaves what it cannot compile to CUDA, which is still the GPU.
@@ -32,6 +32,8 @@ _CAUSES = {
     "would run on the CPU",
     r"bad_alloc|Failed to allocate memory": "skipped: it needs more memory than the device has free",
     r"INVALID_PROTOBUF": "the file is damaged, or is not an ONNX model",
+    r"dimensions for input: (\S+) for the following indices\s+index: (\d+) Got: (\d+) Expected: (\d+)": r"the model "
+    r"fixes dimension \2 of its input \1 at \4, so it cannot be \3; export it again with that dimension open",
     r"(Unsupported model IR version: \d+)": r"\1; install a newer runtime",
     r"Fatal error: (\S+) is not a registered": r"the model uses the operator \1, which this runtime does not have",
 }
@@ -122,37 +124,63 @@ def _channel_block() -> int:
 
 
 class OnnxModel:
-    """Inputs and outputs are bound once and stay on the device, so a run transfers and allocates nothing."""
+    """Inputs and outputs are bound once and stay on the device, so a run transfers and allocates nothing.
+
+    An output with an open dimension may have another length after each run, so it is bound anew each time.
+    """
 
     def __init__(self, session: Any, device: str) -> None:
         self._session, self._device, self._binding = session, device, session.io_binding()
-        self.inputs: Sequence[Input] = [
-            Input((port.name,), _dtype(port.type), known_shape([s if isinstance(s, int) else -1 for s in port.shape]))
-            for port in session.get_inputs()
-        ]
-        self._outputs = [port.name for port in session.get_outputs()]
-        for name in self._outputs:
-            self._binding.bind_output(name, device)
+        self.inputs: Sequence[Input] = list(map(_port, session.get_inputs()))
+        outputs = list(map(_port, session.get_outputs()))
+        self._outputs = [port.names[0] for port in outputs]
+        self._open_outputs = [port.names[0] for port in outputs if min(port.shape, default=1) < 1]
+        # Strings, sequences and maps cannot be bound.
+        self._binds = all(port.dtype in ITEM_BYTES for port in (*self.inputs, *outputs))
         self._run = functools.partial(session._sess.run_with_iobinding, self._binding._iobinding, None)
-        self.invoke: Any = self._run if device == "cpu" else self._run_and_wait
+        self.invoke: Any = self._run if device == "cpu" and not self._open_outputs else self._bind_and_run
 
-    def _run_and_wait(self) -> None:
+    def _bind_and_run(self) -> None:
+        for name in self._open_outputs:
+            self._binding.bind_output(name, self._device)
         self._run()
         self._binding.synchronize_outputs()
 
+    def _run_unbound(self) -> None:
+        self._results = self._session._sess.run(self._outputs, self._feeds, None)
+
     def set_inputs(self, values: Sequence[np.ndarray]) -> None:
-        for port, value in zip(self.inputs, values):
+        named = {port.names[0]: value for port, value in zip(self.inputs, values)}
+        if not self._binds:
+            self._feeds = {name: _as_text(value) if value.dtype.kind == "S" else value for name, value in named.items()}
+            self.invoke = self._run_unbound
+            return
+        for name, value in named.items():
             # In the runtime's own memory, an input is as well aligned as a tensor inside a model.
             bound = _library().OrtValue.ortvalue_from_shape_and_type(value.shape, value.dtype.type, self._device)
-            bound.update_inplace(value)
-            self._binding.bind_ortvalue_input(port.names[0], bound)
+            if value.size:
+                bound.update_inplace(value)
+            self._binding.bind_ortvalue_input(name, bound)
+        for name in self._outputs:
+            self._binding.bind_output(name, self._device)
         self._binding.synchronize_inputs()
 
     def outputs(self) -> dict[str, np.ndarray]:
-        return dict(zip(self._outputs, self._binding.copy_outputs_to_cpu()))
+        """Without sequences and maps, which the wire does not carry."""
+        results = self._binding.copy_outputs_to_cpu() if self._binds else self._results
+        return {name: value for name, value in zip(self._outputs, results) if isinstance(value, np.ndarray)}
 
     def fallback_ops(self) -> int | None:
         return None  # a model that would fall back is refused
+
+
+def _port(argument: Any) -> Input:
+    shape = tuple(size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape)
+    return Input((argument.name,), _dtype(argument.type), shape)
+
+
+def _as_text(encoded: np.ndarray) -> np.ndarray:
+    return np.array([item.decode() for item in encoded.flat], object).reshape(encoded.shape)
 
 
 def _dtype(name: str) -> str:

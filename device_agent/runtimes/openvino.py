@@ -13,7 +13,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from device_agent.runtimes import Config, Input
-from device_agent.runtimes.onnx_models import SMALLEST_MODEL, known_shape, refuse_settings, require_self_contained
+from device_agent.runtimes.onnx_models import SMALLEST_MODEL, refuse_settings, require_self_contained
 from protocol import RuntimeInfo, RuntimeOptions
 
 
@@ -88,9 +88,9 @@ class OpenvinoModel:
         self._model, self._device, self._properties = model, device, properties
         self.inputs: Sequence[Input] = [
             Input(
-                (port.get_any_name(), *port.get_names()),
-                port.get_element_type().to_dtype().name,
-                known_shape([size.get_length() if size.is_static else -1 for size in port.get_partial_shape()]),
+                tuple(sorted(port.get_names())),
+                "string" if port.get_element_type().get_type_name() == "string" else port.element_type.to_dtype().name,
+                tuple(size.get_length() if size.is_static else -1 for size in port.get_partial_shape()),
             )
             for port in model.inputs
         ]
@@ -103,7 +103,10 @@ class OpenvinoModel:
         self._compiled = _core().compile_model(model, self._device, self._properties)
         self._request = request = self._compiled.create_infer_request()
         for tensor, value in zip(request.input_tensors, values):
-            tensor.data[...] = value
+            if value.dtype.kind == "S":
+                tensor.bytes_data = value
+            else:
+                tensor.data[...] = value
         if self._device.startswith("GPU"):
             self._move_to_device()
         # Both return when the device has finished. The public `infer` would copy the outputs.

@@ -31,7 +31,10 @@ _CAUSES = {
     r"builtin opcode '(\w+)' version '(\d+)'": r"the model needs version \2 of \1; install a newer runtime",
     r"Failed to load delegate from (.*)\n(.*)": r"the delegate \1 did not start: \2",
     r"(\S+): undefined symbol: tflite_plugin": r"\1 is not an external TFLite delegate",
-    r"identifier|not a valid Flatbuffer|^silent ValueError": "the file is damaged, or is not a TFLite model",
+    r"num_input_elements != num_output_elements \(\d+ != \d+\)|XNNPack delegate failed to reshape runtime": "the "
+    r"runtime refuses this input shape (\g<0>): the model fixes a shape inside, as a RESHAPE to a constant does; "
+    "convert it again at the shape that you want",
+    r"identifier|not a valid Flatbuffer|^silent ValueError": "the file is damaged or incomplete, or not a TFLite model",
     r"^silent RuntimeError": "the runtime failed without saying why, as it does when memory runs out",
     r"_ARRAY_API|multiarray failed to import": "tflite-runtime needs numpy older than 2",
 }
@@ -101,34 +104,38 @@ class TfliteModel:
         self._interpreter = interpreter  # owns the model's bytes and the delegates
         self._native = native = interpreter._interpreter
         signatures = native.GetSignatureDefs()
-        if signature is None:
-            self._graph = 0
-            inputs = [(native.TensorName(index, 0), index) for index in native.InputIndices().tolist()]
-            self._outputs = [(native.TensorName(index, 0), index) for index in native.OutputIndices().tolist()]
-        elif signature in signatures:
-            self._graph = native.GetSubgraphIndexFromSignature(signature)
-            inputs = list(signatures[signature]["inputs"].items())
-            self._outputs = list(signatures[signature]["outputs"].items())
-        else:
+        if signature is not None and signature not in signatures:
             raise ValueError(f"the model has no signature {signature!r}; it has: {', '.join(signatures) or 'none'}")
-        aliases = {
-            index: name
-            for key, entry in signatures.items()
-            if native.GetSubgraphIndexFromSignature(key) == self._graph
-            for name, index in entry["inputs"].items()
-        }
-        self._indices = [index for _, index in inputs]
-        self.inputs: Sequence[Input] = [self._input(name, aliases.get(index, name), index) for name, index in inputs]
+        self._graph = 0 if signature is None else native.GetSubgraphIndexFromSignature(signature)
+        own = (entry for key, entry in signatures.items() if native.GetSubgraphIndexFromSignature(key) == self._graph)
+        unnamed: dict[str, dict[str, int]] = {"inputs": {}, "outputs": {}}
+        self._signature = next(own, unnamed) if signature is None else signatures[signature]
+        # The wrapper lists the inputs of the first subgraph only.
+        self._indices = sorted(self._signature["inputs"].values()) if self._graph else native.InputIndices().tolist()
+        if signature is None:
+            self._outputs = [(native.TensorName(index, 0), index) for index in native.OutputIndices().tolist()]
+        else:
+            self._outputs = list(self._signature["outputs"].items())
+        self.inputs: Sequence[Input] = self._ports(self._indices, "inputs")
         self.invoke: Any = functools.partial(native.Invoke, self._graph)
         # XNNPACK comes only with the first allocation, so until then every delegate node is the external one's.
         self._left_by_delegate = self._undelegated() if interpreter._delegates else None
 
-    def _input(self, name: str, alias: str, index: int) -> Input:
+    def _ports(self, indices: Sequence[int], side: str) -> list[Input]:
         native, graph = self._native, self._graph
-        names = (name, alias, native.TensorName(index, graph))
-        return Input(
-            names, _type_name(native.TensorType(index, graph)), tuple(native.TensorSize(index, graph).tolist())
-        )
+        aliases = {index: name for name, index in self._signature[side].items()}
+        ports: dict[str, Input] = {}
+        for index in indices:
+            name = native.TensorName(index, graph)
+            name = f"{name}:{index}" if name in ports else name
+            names = (name, aliases[index]) if index in aliases else (name,)
+            dtype = _type_name(native.TensorType(index, graph))
+            shape = tuple(native.TensorSizeSignature(index, graph).tolist())
+            ports[name] = Input(names, dtype, shape, *native.TensorQuantization(index, graph))
+        return list(ports.values())
+
+    def output_ports(self) -> list[Input]:
+        return self._ports([index for _, index in self._outputs], "outputs")
 
     def set_inputs(self, values: Sequence[np.ndarray]) -> None:
         for index, declared, value in zip(self._indices, self.inputs, values):

@@ -26,6 +26,7 @@ ENTRIES = {
 # How much each precision is used, roughly. Float16 weights are widened at loading, so they run as float32 kernels.
 PRECISION_SHARES = {"float32": 0.42, "int8": 0.38, "uint8": 0.1, "dynamic": 0.07, "int16": 0.012}
 _OTHER_SHARE = 0.005  # indices and masks
+_NO_TILES = str.maketrans("", "", ":RCKW")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,11 @@ def subject(graph: Graph, family_name: str) -> Operation:
     """The kernel that a sampled graph is about."""
     operator = family_name.rpartition("/")[0]
     return next(node.op for node in reversed(graph.nodes) if node.op.type == operator)
+
+
+def main_term(operator: str) -> str:
+    """Its main work, with no tiles; empty for an operator that the catalog lacks."""
+    return ENTRIES[operator].terms[0].translate(_NO_TILES) if operator in ENTRIES else ""
 
 
 def terms_to_try(family_name: str) -> tuple[str, ...]:

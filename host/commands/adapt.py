@@ -8,14 +8,17 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.commands.elsewhere import target_named, timed_models
-from host.commands.summary import predictor_to_replace, save_and_print
+from host.commands.summary import PREDICTOR, predictor_to_replace, save_and_print
 from host.devices import open_device
 from host.errors import UserError
+from host.files import require_replaceable
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
 from host.measuring.targets import options_of, target_of
 from host.sweeping.sweep import Bench, sweep
 from host.workspace import Series, open_database
+from host.workspace.database import sweeping
 from predictor import Predictor
+from predictor.latency import TimedLayers
 from predictor.precision import PRECISIONS
 
 
@@ -33,8 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     base = Predictor.load(args.predictor)
+    require_replaceable(args.output, PREDICTOR)
     if args.output.exists() and args.output.samefile(args.predictor):
         raise UserError(f"{args.output} is the predictor to adapt", "Choose another file with -o.")
+    # The layers' own timings are of the other device, and must not pass for this one's in a later sweep.
+    base = replace(base, kernels={name: replace(model, layers=TimedLayers()) for name, model in base.kernels.items()})
     save_and_print(_from_table(base, args) if args.table else _from_device(base, args), args.output, args.json)
     return 0
 
@@ -66,8 +72,10 @@ def _from_device(base: Predictor, args: argparse.Namespace) -> Predictor:
                 f"{base.source} is for {base.target.model_format} models, which {target.runtime} does not run",
                 f"Sweep it afresh: lathost sweep {args.device} --runtime {target.runtime}",
             )
-        predictor_to_replace(args.output, target)
-        with open_database(args.workspace) as connection:
+        existing = predictor_to_replace(args.output, target)
+        if existing and "adapted_from" not in existing.evidence:
+            raise UserError(f"{args.output} comes from a sweep of this very target", "Choose another file with -o.")
+        with open_database(args.workspace) as connection, sweeping(args.workspace, target):
             series = Series(connection, target)
             own = sweep(Bench([device], options_of(target), series), args.budget or 30.0, precisions or PRECISIONS)
             return adapt_to_sweep(base, own, series)

@@ -32,7 +32,7 @@ def core_list(text: str) -> tuple[int, ...]:
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
-    if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", sizes.lower()):
+    if not re.fullmatch(r"\d{1,9}([x,]\d{1,9})*", sizes.lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as input=1x224x224x3")
     return name, tuple(map(int, re.split("[x,]", sizes.lower())))
 
@@ -69,6 +69,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--signature", metavar="NAME", help="the entry point (default: the model's first)")
 
 
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--input", type=Path, metavar="FILE.npz", help="real inputs, by name")
+
+
 def add_prediction_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", type=str.lower, choices=PRECISIONS, help="as if a float model were converted")
     parser.add_argument(
@@ -78,7 +82,7 @@ def add_prediction_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_runtime_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--runtime", metavar="NAME", help="default: tflite")
+    parser.add_argument("--runtime", metavar="NAME", help="default: tflite, or the one for the model's format")
     parser.add_argument("--threads", type=int, metavar="N", help="default: 1")
     parser.add_argument("--cores", type=core_list, metavar="2,3", help="default: the fastest")
     add_settings(parser)

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from host import layers
-from host.arrays import load_arrays
 from host.commands import arguments
 from host.devices import Device, open_device
 from host.errors import UserError
-from host.measuring.bench import Measurement, file_job, measure
+from host.measuring.bench import Measurement, measure
 from host.measuring.layers import measure_kernels
 from host.measuring.sustained import sustain
 from host.measuring.targets import options_of, require_target, target_of
+from host.models.arrays import read_arrays
+from host.models.files import usual_runtime
+from host.models.inputs import file_job, shapes_of
 from host.terminal import format_bytes, format_ms, print_json, print_table, printable, say, say_error
 from predictor import Kernel, LathostError, Prediction, Predictor
-from protocol import RuntimeOptions
+from predictor.readers import models_at
+from protocol import Job, RuntimeOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="a name, host:port or local (the default, or else the predictor's)")
     parser.add_argument("--layers", action="store_true", help="also cut out and time each kernel")
     parser.add_argument("--predictor", metavar="FILE", help="as --layers, fused by its rules and beside its times")
-    parser.add_argument("--input", type=Path, metavar="FILE.npz", help="real inputs, by name")
+    arguments.add_input(parser)
     parser.add_argument(
         "--sustained", type=arguments.duration_s, metavar="60s", help="then run it this long with no pause"
     )
@@ -36,41 +43,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    arrays = load_arrays(args.input) if args.input else None
-    rows: list[dict[str, Any]] = [{"model": str(path)} for path in args.models]
+    arrays = read_arrays(args.input) if args.input else None
+    rows: list[dict[str, Any]] = [{"model": model} for path in args.models for model in models_at(path)]
     predictor = Predictor.load(args.predictor) if args.predictor else None
-    shapes = {**{name: array.shape for name, array in (arrays or {}).items()}, **dict(args.shape)}
     tables = []
     spec = args.device or (predictor.target.device if predictor else "local")
     with open_device(spec, agent_args=arguments.allowances(args)) as device:
-        options = _options(args, device, predictor)
-        model_format, sent = device.runtime(options.runtime).format, []
-        for row, path in zip(rows, args.models):
-            try:
-                sent.append((row, file_job(path, model_format, dict(args.shape), args.signature, arrays)))
-            except (UserError, LathostError) as error:
-                row["error"] = str(error)
-        for (row, job), outcome in zip(sent, measure(device, options, [job for _, job in sent])):
-            if not isinstance(outcome, Measurement):
-                row["error"] = f"{row['model']} does not run on {device.spec}: {outcome}"
-                continue
-            row.update(asdict(outcome))
-            if outcome.fallback_ops and "delegate" in options.settings:
-                say(f"warning: the delegate left {outcome.fallback_ops} of {row['model']}'s operators to the CPU")
-            if args.sustained:
-                row["sustained"] = [asdict(point) for point in sustain(device, options, job, args.sustained)]
-        # With no predictor, nothing is known to be fused, and every operator is a kernel.
-        splitter = predictor or Predictor(target_of(device, options), {})
-        for row in rows if args.layers or predictor else ():
-            try:
-                if "error" not in row:
-                    found = splitter.predict(row["model"], shapes=shapes, signature=args.signature, partial=True)
-                    times = measure_kernels(device, options, [kernel.node.op for kernel in found.kernels])
-                    row["kernels"] = [_kernel(kernel, ms) for kernel, ms in zip(found.kernels, times)]
-                    row["remainder_ms"] = row["latency_ms"] - sum(filter(None, times))
-                    tables.append((row, found))
-            except LathostError as error:
-                row["error"] = str(error)
+        for row in rows:
+            with _failing(row):
+                row["runtime"] = args.runtime or (predictor.target.runtime if predictor else _usual_runtime(row))
+        for runtime in dict.fromkeys(row["runtime"] for row in rows if "runtime" in row):
+            options = _options(args, runtime, device, predictor)
+            own_rows = [row for row in rows if row.get("runtime") == runtime]
+            for row, job in _measured(args, device, options, own_rows, arrays):
+                if args.sustained:
+                    row["sustained"] = [asdict(point) for point in sustain(device, options, job, args.sustained)]
+                if args.layers or predictor:
+                    with _failing(row):
+                        tables.append((row, _time_layers(args, device, options, predictor, row, job)))
+
     if args.json:
         print_json(rows)
     else:
@@ -79,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
             _print_kernels(row, found, predicted=predictor is not None)
     if tables and not predictor:
         say("Operators that the runtime fuses were timed apart. For its real kernels, add --predictor FILE.")
-    if tables and model_format == "onnx":
+    if any(found.graph.form == "lowered" for _, found in tables):
         say("Alone, a kernel also pays for changing its images' layout, so the remainder may be far below zero.")
     errors = [row["error"] for row in rows if "error" in row]
     for message in errors:
@@ -87,9 +78,63 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(errors))
 
 
-def _options(args: argparse.Namespace, device: Device, predictor: Predictor | None) -> RuntimeOptions:
+@contextmanager
+def _failing(row: dict[str, Any]) -> Iterator[None]:
+    """A fault in the block is that one model's."""
+    try:
+        yield
+    except (UserError, LathostError) as error:
+        row["error"] = str(error)
+
+
+def _usual_runtime(row: dict[str, Any]) -> str:
+    return usual_runtime(Path(row["model"]))
+
+
+def _measured(
+    args: argparse.Namespace,
+    device: Device,
+    options: RuntimeOptions,
+    rows: list[dict[str, Any]],
+    arrays: Mapping[str, np.ndarray] | None,
+) -> Iterator[tuple[dict[str, Any], Job]]:
+    """Fills in the rows, and yields those that have a measurement, each with its job."""
+    sent = []
+    for row in rows:
+        with _failing(row):
+            sent.append((row, file_job(device, options, Path(row["model"]), dict(args.shape), args.signature, arrays)))
+    for (row, job), outcome in zip(sent, measure(device, options, [job for _, job in sent])):
+        if not isinstance(outcome, Measurement):
+            row["error"] = f"{row['model']}: {outcome}"
+            continue
+        row.update(asdict(outcome))
+        if outcome.fallback_ops and "delegate" in options.settings:
+            say(f"warning: the delegate left {outcome.fallback_ops} of {row['model']}'s operators to the CPU")
+        yield row, job
+
+
+def _time_layers(
+    args: argparse.Namespace,
+    device: Device,
+    options: RuntimeOptions,
+    predictor: Predictor | None,
+    row: dict[str, Any],
+    job: Job,
+) -> Prediction:
+    # With no predictor, nothing is known to be fused, and every operator is a kernel.
+    splitter = predictor or Predictor(target_of(device, options), {})
+    shapes = shapes_of(job) if args.input else dict(args.shape)
+    found = splitter.predict(row["model"], shapes=shapes, signature=args.signature, partial=True)
+    times = measure_kernels(device, options, [kernel.node.op for kernel in found.kernels])
+    row["kernels"] = [_kernel(kernel, ms) for kernel, ms in zip(found.kernels, times)]
+    row["remainder_ms"] = row["latency_ms"] - sum(filter(None, times))
+    return found
+
+
+def _options(args: argparse.Namespace, runtime: str, device: Device, predictor: Predictor | None) -> RuntimeOptions:
     if predictor is None:
-        return device.resolve(arguments.runtime_options(args))
+        device.runtime(runtime)
+        return device.resolve(arguments.runtime_options(args, RuntimeOptions(runtime)))
     own = options_of(predictor.target)
     if arguments.runtime_options(args, own) != own:
         raise UserError(f"{predictor.source} describes {predictor.target}", "Leave out the runtime's options.")
@@ -118,8 +163,8 @@ def _print_kernels(row: dict[str, Any], prediction: Prediction, predicted: bool)
 
 def _print(rows: list[dict[str, Any]]) -> None:
     if rows:
-        header = ("model", "latency", "median", "p90", "runs", "load", "first run", "peak memory")
-        print_table(header, map(_cells, rows), right=range(1, 8))
+        header = ("model", "runtime", "latency", "median", "p90", "runs", "load", "first run", "peak memory")
+        print_table(header, map(_cells, rows), right=range(2, 9))
     for row in rows:
         if "sustained" in row:
             print(f"\n{row['model']}, with no pause:")
@@ -131,7 +176,7 @@ def _print(rows: list[dict[str, Any]]) -> None:
 def _cells(row: dict[str, Any]) -> list[object]:
     times = [format_ms(row[f"{name}_ms"]) for name in ("latency", "median", "p90", "load", "first_run")]
     memory = "" if row["peak_memory_bytes"] is None else format_bytes(row["peak_memory_bytes"])
-    return [row["model"], *times[:3], row["runs"], *times[3:], memory]
+    return [row["model"], row["runtime"], *times[:3], row["runs"], *times[3:], memory]
 
 
 def _point(point: dict[str, Any]) -> list[str]:

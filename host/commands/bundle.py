@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from host.devices.bundle import bundle
-from host.files import write_atomically
+from host.devices.bundle import BUNDLE, bundle
+from host.files import write_output
 from host.terminal import say
 
 
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     content = bundle()
-    write_atomically(args.output, content, mode=0o777)
+    write_output(args.output, BUNDLE, content, mode=0o777)
     say(f"Wrote {args.output} ({len(content) / 1000:.0f} KB). Copy it to the device, and there:")
     say(f"  python3 {args.output.name} --check")
     return 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from host.commands import arguments
 from host.devices import open_device
 from host.errors import UserError
-from host.files import write_atomically
+from host.files import require_replaceable, write_output
 from host.suites import reports
 from host.suites.commits import current_commit, other_branches, suite_name
 from host.suites.runner import run_suite
@@ -40,15 +40,22 @@ def run(args: argparse.Namespace) -> int:
     suite = read_suite(args.suite)
     if args.init or args.record:
         return _record(suite, replace=args.record)
-    for report in (args.junit, args.markdown):
-        if report and report.resolve() == args.suite.resolve():
-            raise UserError(f"{report} is the suite file", "Choose another name for the report.")
+    for path, kind in ((args.junit, reports.JUNIT), (args.markdown, reports.MARKDOWN)):
+        if path:
+            require_replaceable(path, kind)
+    if args.junit and args.markdown and args.junit.resolve() == args.markdown.resolve():
+        raise UserError(f"both reports are named {args.junit}", "Choose another name for one.")
     folder, name = args.suite.parent, suite_name(args.suite, args.workspace)
     commit = current_commit(folder)
     with open_database(args.workspace) as connection:
         history = History(connection, args.workspace, partial(other_branches, folder))
         opener = partial(open_device, agent_args=arguments.allowances(args))
         outcomes = run_suite(suite, name, history, commit, args.accept, opener)
+    # The files come first, since whoever reads the table may stop reading.
+    if args.junit:
+        write_output(args.junit, reports.JUNIT, reports.as_junit(name, outcomes))
+    if args.markdown:
+        write_output(args.markdown, reports.MARKDOWN, reports.as_markdown(name, commit, outcomes))
     if args.json:
         print_json(reports.as_json(name, commit, outcomes))
     else:
@@ -56,11 +63,7 @@ def run(args: argparse.Namespace) -> int:
         for outcome in outcomes:
             reports.print_details(outcome.cell.model.name, outcome.cell.target.name, reports.outcome_details(outcome))
         print(f"\n{reports.headline(outcomes)} at {commit}")
-    if args.junit:
-        write_atomically(args.junit, reports.as_junit(name, outcomes))
-    if args.markdown:
-        write_atomically(args.markdown, reports.as_markdown(name, commit, outcomes))
-    return int(any(outcome.failed for outcome in outcomes))
+    return int(not all(outcome.passed for outcome in outcomes))
 
 
 def _record(suite: Suite, replace: bool) -> int:

@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 
 from host.commands import arguments
-from host.errors import UserError
-from host.files import write_atomically
+from host.files import require_replaceable, write_output
 from host.terminal import say
 from host.workspace import Series, find_series, open_database
-from host.workspace.export import COLUMNS, export_csv
+from host.workspace.export import EXPORT, export_csv
 from host.workspace.samples import stored_targets
 
 
@@ -23,21 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.output:
-        _require_replaceable(args.output)
+        require_replaceable(args.output, EXPORT)
     with open_database(args.workspace, create=False) as connection:
         every = [] if args.target else [Series(connection, target) for target in stored_targets(connection).values()]
         text = export_csv(every or [find_series(connection, args.target)])
     if args.output:
-        write_atomically(args.output, text.encode("utf-8-sig"))  # without the mark, Excel guesses the encoding
+        write_output(args.output, EXPORT, text.encode("utf-8-sig"))  # without the mark, Excel guesses the encoding
         say(f"Wrote {args.output}")
     else:
         sys.stdout.buffer.write(text.encode())
     return 0
-
-
-def _require_replaceable(path: Path) -> None:
-    """A mistyped -o must not destroy the user's own table of timings, or anything else."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if ",".join(COLUMNS[:4]).encode() not in file.read(200):
-                raise UserError(f"{path} exists and is not an export", "Choose another file with -o.")

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.commands.elsewhere import target_named, timed_models
-from host.commands.summary import DEFAULT_OUTPUT, predictor_to_replace, save_and_print
+from host.commands.summary import DEFAULT_OUTPUT, PREDICTOR, predictor_to_replace, save_and_print
 from host.errors import UserError
-from host.fitting.corrections import keep_extensions
+from host.files import require_replaceable
 from host.fitting.fit import fit
+from host.fitting.merging import merge
 from host.fitting.whole import FEWEST_MODELS, fit_whole_models
+from host.terminal import say
 from host.workspace import find_series, open_database
 from predictor import Predictor, Target
 
@@ -23,11 +25,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default=DEFAULT_OUTPUT, metavar="FILE", help="default: %(default)s"
     )
+    parser.add_argument("--fresh", action="store_true", help="keep nothing of the predictor that it replaces")
     arguments.add_workspace(parser)
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    require_replaceable(args.output, PREDICTOR)
     save_and_print(_from_table(args) if args.table else _from_workspace(args), args.output, args.json)
     return 0
 
@@ -36,7 +40,9 @@ def _from_workspace(args: argparse.Namespace) -> Predictor:
     with open_database(args.workspace, create=False) as connection:
         series = find_series(connection, args.target)
         existing = predictor_to_replace(args.output, series.target)
-        return keep_extensions(fit(series), existing)
+        if series.go_back_to_finished():
+            say("The newest `sweep --fresh` is unfinished, so this fits the sweeps before it.")
+        return merge(fit(series), None if args.fresh else existing, series.starts())
 
 
 def _from_table(args: argparse.Namespace) -> Predictor:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.errors import UserError
-from host.files import write_atomically
+from host.files import require_replaceable, write_output
+from host.pages.markup import PAGE
 from host.suites.commits import other_branches
 from host.suites.dashboard import dashboard
 from host.suites.keys import nearest
@@ -17,7 +18,7 @@ from host.suites.reports import VERSION, blame_json, details, print_details, rec
 from host.terminal import print_json, print_table, say
 from host.workspace import open_database
 from host.workspace.database import FILE_NAME
-from host.workspace.history import Entry, History, Standing
+from host.workspace.history import BUSY, PASS, Entry, History, Standing
 
 _LISTED_RESULTS = 20
 
@@ -32,13 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.workspace / FILE_NAME).is_file():
         raise UserError(f"there is no workspace in {args.workspace}", "Name it with --workspace, or run: lathost check")
-    with open_database(args.workspace) as connection:
+    if args.html:
+        require_replaceable(args.html, PAGE)
+    with open_database(args.workspace, create=False) as connection:
         history = History(connection, args.workspace, partial(other_branches, Path()))
         standings = _chosen(history, args.model)
         count = _LISTED_RESULTS if args.model else 1
         listed = [list(itertools.islice(history.newest_first(each.cell), count)) for each in standings]
         if args.html:
-            write_atomically(args.html, dashboard(history, standings))
+            write_output(args.html, PAGE, dashboard(history, standings))
             say(f"wrote {args.html}")
     if args.json:
         print_json({"version": VERSION, "cells": list(map(_json, standings, listed))})
@@ -64,8 +67,8 @@ def _chosen(history: History, model: str | None) -> list[Standing]:
 
 
 def _cells(entry: Entry) -> list[str]:
-    stage = entry.record.failed_stage
-    return [str(entry.commit), f"{stage} failed" if stage else "pass", *timing_cells(entry.record)]
+    stage, passed = entry.record.failed_stage, BUSY if entry.record.verdict == BUSY else PASS
+    return [str(entry.commit), f"{stage} failed" if stage else passed, *timing_cells(entry.record)]
 
 
 def _json(standing: Standing, entries: list[Entry]) -> dict[str, object]:

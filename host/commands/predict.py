@@ -10,8 +10,10 @@ from typing import Any
 from host import layers
 from host.commands import arguments
 from host.errors import UserError
+from host.limits import over_limit
 from host.terminal import format_ms, print_json, print_table, printable, say_error
 from predictor import LathostError, Prediction, Predictor
+from predictor.readers import models_at
 from predictor.storage import is_predictor_file
 
 
@@ -24,12 +26,8 @@ class Outcome:
 
     def refusal(self, max_ms: float | None) -> str | None:
         """Why the gate does not let a predicted model through."""
-        if max_ms is None or self.prediction is None:
-            return None
-        subject, high_ms = f"{self.model} on {self.predictor.source}", self.prediction.high_ms
-        if self.prediction.unmeasured:
-            return f"{subject} has only a lower bound, so it cannot be held under {max_ms:g} ms"
-        return f"{subject} may take {format_ms(high_ms)}, over the limit of {max_ms:g} ms" if high_ms > max_ms else None
+        excess = self.prediction and over_limit(self.prediction, max_ms)
+        return f"{self.model} on {self.predictor.source} {excess}" if excess else None
 
 
 def _limit_ms(text: str) -> float:
@@ -54,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     more = [path for path in args.models if is_predictor_file(path)]
-    models = [path for path in args.models if path not in more]
+    models = [model for path in args.models if path not in more for model in models_at(path)]
     if more and os.path.isfile(args.predictor) and not models and not is_predictor_file(args.predictor):
         raise UserError(f"{args.predictor} is not a predictor", f"It comes first: lathost predict {more[0]} MODEL")
     predictors = [Predictor.load(path) for path in (args.predictor, *more)]
@@ -85,10 +83,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(rows)
     elif more:
-        print_table(("model", *(each.source for each in predictors)), rows)
+        print_table(("model", *(f"{each.source} ({_runtime(each)})" for each in predictors)), rows)
     elif rows:
         hot = "when hot" if predictors[0].hot_slowdown else ""
-        print_table(("model", "latency", "90% interval", hot, ""), rows, right=(1, 2, 3))
+        print_table(("model", "latency", "90% interval", hot, "runtime", ""), rows, right=(1, 2, 3))
     return int(failed)
 
 
@@ -103,12 +101,15 @@ def _predict(predictor: Predictor, model: str, args: argparse.Namespace) -> Outc
 
 
 def _json(outcome: Outcome, args: argparse.Namespace, named: bool) -> dict[str, Any]:
-    """Beyond the five fixed keys, one appears only where it has something to say."""
+    """Beyond the six fixed keys, one appears only where it has something to say."""
     row: dict[str, Any] = {"model": outcome.model, **({"predictor": outcome.predictor.source} if named else {})}
     found = outcome.prediction
     if found is None:
         return {**row, "error": outcome.error}
     row.update(latency_ms=found.latency_ms, low_ms=found.low_ms, high_ms=found.high_ms)
+    row["runtime"] = _runtime(outcome.predictor)
+    if found.converted_from:
+        row["converted_from"] = found.converted_from
     if found.hot_ms is not None:
         row["hot_ms"] = found.hot_ms
     if found.unmeasured:
@@ -122,17 +123,27 @@ def _json(outcome: Outcome, args: argparse.Namespace, named: bool) -> dict[str, 
     return row
 
 
+def _runtime(predictor: Predictor) -> str:
+    """A predictor that was fitted to a table of times knows only the format of its models."""
+    return predictor.target.runtime or predictor.target.model_format
+
+
+def _conversion(found: Prediction) -> str:
+    return f", priced as converted from {found.converted_from}" if found.converted_from else ""
+
+
 def _interval(found: Prediction) -> str:
     return f"{format_ms(found.low_ms).removesuffix(' ms')} to {format_ms(found.high_ms)}"
 
 
 def _cells(outcome: Outcome, found: Prediction, max_ms: float | None) -> list[str]:
+    runtime = _runtime(outcome.predictor) + _conversion(found)
     if found.unmeasured:
         left_out = f"lower bound, without {layers.counted(found.unmeasured)}"
-        return [outcome.model, f"at least {format_ms(found.latency_ms)}", "-", "", left_out]
+        return [outcome.model, f"at least {format_ms(found.latency_ms)}", "-", "", runtime, left_out]
     hot = "" if found.hot_ms is None else format_ms(found.hot_ms)
     verdict = "" if max_ms is None else "over the limit" if outcome.refusal(max_ms) else "within the limit"
-    return [outcome.model, format_ms(found.latency_ms), _interval(found), hot, verdict]
+    return [outcome.model, format_ms(found.latency_ms), _interval(found), hot, runtime, verdict]
 
 
 def _cell(outcome: Outcome, max_ms: float | None) -> str:
@@ -140,6 +151,7 @@ def _cell(outcome: Outcome, max_ms: float | None) -> str:
     if found is None:
         return "-"
     if found.unmeasured:
-        return f"at least {format_ms(found.latency_ms)}"
+        return f"at least {format_ms(found.latency_ms)}{_conversion(found)}"
     hot = "" if found.hot_ms is None else f", hot {format_ms(found.hot_ms)}"
-    return f"{format_ms(found.latency_ms)} ({_interval(found)}{hot}){' over' if outcome.refusal(max_ms) else ''}"
+    over = " over" if outcome.refusal(max_ms) else ""
+    return f"{format_ms(found.latency_ms)} ({_interval(found)}{hot}){over}{_conversion(found)}"

@@ -6,11 +6,11 @@ import argparse
 from pathlib import Path
 
 from host.commands import arguments
-from host.files import write_atomically
+from host.files import require_replaceable, write_output
 from host.fitting.fit import samples_of
 from host.fitting.regions import Sample
 from host.measuring.trial import KERNEL
-from host.pages.markup import require_replaceable
+from host.pages.markup import PAGE
 from host.pages.report import report
 from host.pages.report.evidence import entry, is_amount
 from host.pages.report.staircases import staircase_families
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_replaceable(args.output)
+    require_replaceable(args.output, PAGE)
     predictor = Predictor.load(args.predictor)
     errors: list[str] = []
 
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     short = {model: Path(model).name or model for model in args.models}
     names = {model: name if list(short.values()).count(name) == 1 else model for model, name in short.items()}
     models = [(name, outcome(model)) for model, name in names.items()]
-    write_atomically(args.output, report(predictor, models, _samples(args.workspace, predictor), args.on_chip))
+    write_output(args.output, PAGE, report(predictor, models, _samples(args.workspace, predictor), args.on_chip))
     print(printable(f"Wrote {args.output}"))
     return int(bool(errors))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from host.errors import UserError
-from host.files import write_atomically
+from host.files import FileKind, require_replaceable, write_output
 from host.fitting.scores import Score
 from host.terminal import print_json, printable
 from predictor import Predictor, PredictorFileError, Target
@@ -15,16 +15,7 @@ from predictor.errors import NewerFormatError
 from predictor.storage import FORMAT
 
 DEFAULT_OUTPUT = Path("predictor.json")
-
-
-def require_replaceable(path: Path) -> None:
-    """A mistyped -o must not destroy a model or any other file that is not a predictor."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder", "Name a file with -o.")
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if FORMAT.encode() not in file.read(1 << 20):
-                raise UserError(f"{path} exists and is not a predictor", "Choose another file with -o.")
+PREDICTOR = FileKind("a predictor", rb'(\xef\xbb\xbf)?\s*{.*"format"\s*:\s*"%s"' % FORMAT.encode())
 
 
 def existing_predictor(path: Path) -> Predictor | None:
@@ -39,7 +30,7 @@ def existing_predictor(path: Path) -> Predictor | None:
 
 def predictor_to_replace(path: Path, target: Target) -> Predictor | None:
     """What is at the path, which must be nothing or a predictor of the same target."""
-    require_replaceable(path)
+    require_replaceable(path, PREDICTOR)
     existing = existing_predictor(path)
     if existing and existing.target != target:
         raise UserError(f"{path} describes another target, {existing.target}", "Choose another file with -o.")
@@ -56,7 +47,7 @@ def save_and_print(predictor: Predictor, path: Path, as_json: bool) -> None:
 
 def save(predictor: Predictor, path: Path) -> dict[str, Any]:
     text = predictor.to_json()
-    write_atomically(path, text)
+    write_output(path, PREDICTOR, text)
     held_out = {
         kind: {field.name: predictor.evidence[kind][field.name] for field in fields(Score)}
         for kind in ("kernels", "networks")

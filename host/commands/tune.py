@@ -9,6 +9,8 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.devices import open_device
+from host.errors import UserError
+from host.models.files import whole_model
 from host.suites.compare import percentage
 from host.terminal import print_json, print_table, printable, say
 from host.tuning import results
@@ -16,6 +18,7 @@ from host.tuning.search import Budget
 from host.tuning.space import LATENCY, SIZE
 from host.tuning.tune import read_split, tune
 from predictor import Predictor
+from predictor.readers import models_at
 
 
 def _share(text: str) -> float:
@@ -50,21 +53,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     predictor = Predictor.load(args.predictor)
     arguments.require_settings(args, predictor.target)
+    first, *others = models_at(args.model)
+    if others:
+        raise UserError(f"{args.model} holds {1 + len(others)} models", f"Name one, such as: {first}")
+    args.model = Path(first)
     results.earlier_results(args.output, args.model)
-    split = read_split(args.model, args.data, predictor)
     budget = Budget(args.max_error, args.max_size, args.minimise)
     with ExitStack() as stack:
+        host = stack.enter_context(open_device(agent_args=arguments.allowances(args)))
+        split = read_split(args.model, args.data, predictor, host)
         spec = args.device or predictor.target.device
-        device = stack.enter_context(open_device(spec, agent_args=arguments.allowances(args)))
-        host = device if device.is_local else stack.enter_context(open_device())
-        tuned = tune(args.model.read_bytes(), split, predictor, budget, host, device)
-    results.write_results(tuned, args.model, predictor.target, args.output)
+        device = host if spec == "local" else stack.enter_context(open_device(spec))
+        tuned = tune(bytes(whole_model(args.model)), split, predictor, budget, host, device)
+    written = results.write_results(tuned, args.model, predictor.target, args.output)
     if args.json:
-        print_json(results.as_json(tuned, args.model))
+        print_json(results.as_json(tuned, args.model, predictor.target))
     else:
         print_table(results.header(tuned), results.rows(tuned, args.model), results.RIGHT)
-        print(f"\n{results.method(tuned)}\n{results.conclusion(tuned, args.model)}")
+        print(
+            f"\nOn {printable(str(predictor.target))}. {results.method(tuned)}\n{results.conclusion(tuned, args.model)}"
+        )
     for cause, count in tuned.obstacles.most_common(5):
         say(printable(f"left out {count} mix{'es' * (count > 1)}: {cause}"))
-    say(f"wrote {args.output / results.PAGE_NAME}")
+    say(f"wrote {args.output / results.PAGE_NAME}" if written else f"{args.output} keeps the earlier tuning's models")
     return int(not tuned.variants and len(tuned.original.model) > budget.max_bytes)

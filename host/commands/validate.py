@@ -8,15 +8,19 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.devices import open_device
+from host.errors import UserError
 from host.measuring.validation import Comparison, summarize, validate, well_known
-from host.terminal import format_ms, print_json, print_table, say
+from host.models.arrays import read_arrays
+from host.terminal import format_ms, print_json, print_table, printable, say_error
 from predictor import Graph, Predictor
+from predictor.readers import models_at
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("predictor", metavar="PREDICTOR")
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL", help="default: well-known architectures")
     parser.add_argument("--device", help="default: the one that the predictor was made on")
+    arguments.add_input(parser)
     arguments.add_model_options(parser)
     arguments.add_settings(parser)
     arguments.add_json(parser)
@@ -25,10 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     predictor = Predictor.load(args.predictor)
     arguments.require_settings(args, predictor.target)
-    models: list[tuple[str, Path | Graph]] = [(str(path), path) for path in args.models]
+    models: list[tuple[str, Path | Graph]] = [(model, Path(model)) for path in args.models for model in models_at(path)]
+    if not models and (args.shape or args.signature or args.input):
+        raise UserError("--shape, --signature and --input describe a model, and none is named", "Name one.")
+    arrays = read_arrays(args.input) if args.input else None
     with open_device(args.device or predictor.target.device, agent_args=arguments.allowances(args)) as device:
         rows = validate(
-            predictor, device, models or list(well_known(predictor).items()), dict(args.shape), args.signature
+            predictor, device, models or list(well_known(predictor).items()), dict(args.shape), args.signature, arrays
         )
     if args.json:
         print_json({"models": [{**asdict(row), "hit": row.hit} for row in rows], "summary": asdict(summarize(rows))})
@@ -36,10 +43,10 @@ def run(args: argparse.Namespace) -> int:
         print_table(
             ("model", "predicted", "90% interval", "measured", "error", ""), map(_cells, rows), right=range(1, 5)
         )
-        print(f"\n{summarize(rows)}")
+        print(f"\n{summarize(rows)}, on {printable(str(predictor.target))}")
     for row in rows:
         if row.error:
-            say(f"error: {row.error}")
+            say_error(row.error)
     return int(any(row.error for row in rows))
 
 

@@ -51,7 +51,7 @@ def save(pairing: Pairing) -> None:
     stored = {"id": pairing.id, "name": pairing.name, **pairing.address._asdict(), "code": pairing.code}
     # The ID is the device's own word, so it is no file name as it stands.
     path = folder() / f"{hashlib.sha256(pairing.id.encode()).hexdigest()[:16]}.json"
-    write_atomically(path, json.dumps({"version": _FORMAT_VERSION, **stored}, indent=2), mode=0o600)
+    write_atomically({path: json.dumps({"version": _FORMAT_VERSION, **stored}, indent=2)}, mode=0o600)
 
 
 def codes_from_environment() -> list[str]:

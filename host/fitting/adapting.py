@@ -14,7 +14,7 @@ from host.fitting.fit import samples_of, summary_of
 from host.fitting.layouts import lowered_networks
 from host.fitting.regions import Sample, significant
 from host.fitting.whole import calibrated, doubts
-from host.measuring.trial import KERNEL, NETWORK, Trial
+from host.measuring.trial import KERNEL, NETWORK, Trial, with_clean_rounds
 from host.workspace import Series
 from predictor import Graph, Predictor, Target
 from predictor.context import Cache, Context
@@ -106,9 +106,9 @@ def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor
         for name, rows in samples.items()
         if name in base.kernels and (found := _carried(name, base.kernels[name], rows[-_MOST_SAMPLES:]))
     }
-    networks = list(series.trials(NETWORK))
+    networks = list(with_clean_rounds(series.trials(NETWORK), pace))
     if len(carried) < _FEWEST_FAMILIES:  # too slow a device, or too slow a compiler, to tell the families apart
-        return _adapt_to_trials(base, series, [*networks, *series.trials(KERNEL)])
+        return _adapt_to_trials(base, series, [*networks, *with_clean_rounds(series.trials(KERNEL), pace)])
     speeds = np.log([speed for _, speed in carried.values()])
     speed, scatter = float(np.exp(np.median(speeds))), float(np.std(speeds))
     unsupported = series.failures().keys()
@@ -118,8 +118,10 @@ def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor
     }
     models |= {name: model for name, (model, _) in carried.items()}
     for name, model in own.kernels.items():
-        if name not in models or (
-            model.samples >= _FEWEST_SAMPLES and (name not in carried or model.error < models[name].error)
+        if (
+            name not in models
+            or models[name].corrected_only
+            or (model.samples >= _FEWEST_SAMPLES and (name not in carried or model.error < models[name].error))
         ):
             models[name] = model
     models = {name: replace(model, scale=1.0) for name, model in sorted(models.items())}

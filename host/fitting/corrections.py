@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from host.fitting.regions import Sample, fit_families, significant
+from host.catalog import main_term
+from host.fitting.regions import Sample, significant
 from predictor import Predictor
-from predictor.latency import Correction, KernelModel
+from predictor.latency import Correction, KernelModel, Region, TimedLayers, parse_term
 
 # The quantities that change when a model's input does. The others say which layer a kernel is.
 _SIZES = {
@@ -17,43 +19,66 @@ _SIZES = {
     *("inner", "alignment", "leftover", "smaller", "reduced", "added", "taps", "zoom", "read", "written", "planes"),
     *("read_alignment", "matrices", "right_matrices", "steps", "batch", "anchors", "trips", "edge_rows"),
 }
-_SPLITS_PER_NEW_FAMILY = 6
+_LAYER_SPREAD = 0.05  # how far a layer's time in a model is taken to stray from its own time alone
 
 
 def extend(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) -> Predictor:
-    """A new family gets a model of its own. Every family then gets corrections, and no entry is lost."""
+    """Every layer gets a correction, and no entry is lost. A family that was never swept prices those layers only."""
     if edge_ns := predictor.evidence.get("edge_ns_per_byte"):  # a kernel alone has edges that it lacks in a model
         samples = {
-            name: [row._replace(ms=max(row.ms - edge_ns * row.quantities["activation_bytes"] / 1e6, 0)) for row in rows]
+            name: [row._replace(ms=row.ms - edge_ns * row.quantities["activation_bytes"] / 1e6) for row in rows]
             for name, rows in samples.items()
         }
-    new = {name: rows for name, rows in samples.items() if name not in predictor.kernels}
-    kernels = {**predictor.kernels, **fit_families(new, dict.fromkeys(new, 1.0), _SPLITS_PER_NEW_FAMILY * len(new))}
+    kernels = dict(predictor.kernels)
     for name, rows in samples.items():
-        kernels[name] = _corrected(kernels[name], rows)
+        kernels[name] = corrected(kernels.get(name) or _in_proportion(name, rows), rows)
     return replace(predictor, kernels=kernels)
 
 
-def _corrected(model: KernelModel, samples: Sequence[Sample]) -> KernelModel:
-    names = model.corrected_by or tuple(name for name in samples[0].quantities if name not in _SIZES)
+def _in_proportion(name: str, samples: Sequence[Sample]) -> KernelModel:
+    """A few layers say nothing of others. Between one layer's sizes, its time follows its main work."""
+    term = main_term(name.rpartition("/")[0]) or "bytes"
+    work = sum(prod(sample.quantities[factor] for factor, _ in parse_term(term)) for sample in samples)
+    ns = significant(max(sum(sample.ms for sample in samples) * 1e6, 1) / max(work, 1))
+    return KernelModel(("", term), Region((0, 1), (1, ns), _LAYER_SPREAD), {}, error=_LAYER_SPREAD, corrected_only=True)
+
+
+def corrected(model: KernelModel, samples: Sequence[Sample]) -> KernelModel:
+    """A layer that was timed before at the same size gets its new time."""
+    # Where no sample tells its operator's attributes, any attributes match.
+    told = {*_SIZES, *(() if any(sample.quantities.get("attributes") for sample in samples) else ["attributes"])}
+    names = model.corrected_by or tuple(name for name in samples[0].quantities if name not in told)
     modelled, _ = replace(model, corrections={}).evaluate([sample.quantities for sample in samples])
     seen: dict[tuple[float, ...], dict[float, list[float]]] = {}
     for sample, ms in zip(samples, modelled.tolist()):
-        # What is far below the call's own time cannot be measured well enough to correct anything.
-        noise_ms = 0.1 * (sample.measured_ms - sample.ms)
+        # What is far below the call's own time cannot be measured well enough to overrule a sweep.
+        noise_ms = 0.0 if model.corrected_only else 0.1 * max(sample.measured_ms - sample.ms, 0)
         factor = (max(sample.ms, 0) + noise_ms) / (ms + noise_ms) if ms > 0 else 1.0
-        key = tuple(significant(sample.quantities[name], 15) for name in names)
+        key = tuple(_exactly(sample.quantities[name]) for name in names)
         seen.setdefault(key, {}).setdefault(sample.quantities["bytes"], []).append(factor)
     corrections = dict(model.corrections)
     for key, by_size in seen.items():
         points = dict(zip(*corrections[key])) if key in corrections else {}
         points.update({size: significant(float(np.median(factors))) for size, factors in by_size.items()})
         corrections[key] = Correction(*zip(*sorted(points.items())))
-    return replace(model, corrected_by=names, corrections=corrections)
+    layers = _as_table([*timed_layers(model), *samples])
+    count = len(layers.rows) if model.corrected_only else model.samples
+    return replace(model, corrected_by=names, corrections=corrections, layers=layers, samples=count)
 
 
-def keep_extensions(predictor: Predictor, older: Predictor | None) -> Predictor:
-    """Adds the families that only the older file of the same target has, such as those that `--for` added elsewhere."""
-    if older is None or older.target != predictor.target:
-        return predictor
-    return replace(predictor, kernels={**older.kernels, **predictor.kernels})
+def timed_layers(model: KernelModel) -> list[Sample]:
+    return [Sample(dict(zip(model.layers.quantities, row)), *row[-2:]) for row in model.layers.rows]
+
+
+def _as_table(samples: Sequence[Sample]) -> TimedLayers:
+    names = tuple(samples[-1].quantities)
+    times = {
+        tuple(_exactly(sample.quantities.get(name, 0)) for name in names): (max(sample.ms, 0), sample.measured_ms)
+        for sample in samples
+    }
+    return TimedLayers(names, tuple((*row, *(significant(ms, 6) for ms in pair)) for row, pair in times.items()))
+
+
+def _exactly(value: float) -> float:
+    """As a number that JSON gives back unchanged."""
+    return significant(value, 17)

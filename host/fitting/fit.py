@@ -20,7 +20,7 @@ from host.fitting.launches import with_launches
 from host.fitting.layouts import lowered_networks, lowered_samples
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.scores import score
-from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial
+from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial, with_clean_rounds
 from host.workspace import Series
 from host.workspace.samples import Batch
 from predictor import Predictor
@@ -50,7 +50,7 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
         return _fit_packs(series)
     with _without_collector():
         pace, probes = series.pace(), list(series.trials(PROBE))
-        invoke_ms = _invoke_ms(probes)
+        invoke_ms = _invoke_ms(probes, pace)
         shares = {family.name: family.share for family in families(target=series.target)}
         claims = {name: share**0.6 for name, share in shares.items()}
         samples = samples_of(
@@ -58,14 +58,16 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
         )
         if not samples:
             raise UserError(
-                f"the workspace holds no kernel timings of {series.target}", "Run a longer `lathost sweep`."
+                f"the workspace holds no undisturbed kernel timings of {series.target}",
+                "Stop the other programs on the device, and run a longer `lathost sweep`.",
             )
         # The rare families cannot spare a sample, and their first ones are the small ones.
         unseen = {name: rows[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] for name, rows in samples.items()}
         seen = {name: [row for i, row in enumerate(rows, 1) if i % _HELD_OUT_EVERY] for name, rows in samples.items()}
         models = fit_families(seen, {name: shares.get(name, 1e-4) ** 0.75 for name in seen}, effort.splits)
 
-        rules, networks = fusion_rules(probes), list(series.trials(NETWORK, effort.networks))
+        rules = fusion_rules(probes)
+        networks = list(with_clean_rounds(series.trials(NETWORK, effort.networks), pace))
         measured = [trial.latencies_ms(pace)[0] for trial in networks]
         graphs, splitter = lowered_networks(networks, series.target, rules), Splitter(rules)
         is_onnx = series.target.model_format == "onnx"
@@ -108,6 +110,7 @@ def samples_of(
     trials: Iterable[Trial], pace: Pace, invoke_ms: float, known: Predictor | None = None
 ) -> dict[str, list[Sample]]:
     """A kernel takes what its graph took, less its graph without it or else less a call that does nothing."""
+    trials = with_clean_rounds(trials, pace)
     if known and known.target.model_format == "onnx":
         return lowered_samples(trials, known.target, pace, invoke_ms, known.kernels)
     samples: dict[str, list[Sample]] = {}
@@ -128,8 +131,8 @@ def _without_collector() -> Iterator[None]:
         gc.enable()
 
 
-def _invoke_ms(probes: Sequence[Trial]) -> float:
-    idle_ns = [each.latencies_ns[-1] for trial in probes for each in trial.rounds]
+def _invoke_ms(probes: Sequence[Trial], pace: Pace) -> float:
+    idle_ns = [each.latencies_ns[-1] for trial in probes for each in trial.rounds if pace.is_clean(each)]
     return float(np.quantile(idle_ns, 0.25)) / 1e6 if idle_ns else 0.0
 
 

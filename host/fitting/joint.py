@@ -17,7 +17,7 @@ from host.fitting.layouts import lowered_networks
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.roofline import Block
 from host.fitting.sums import Model, Names, Sums
-from host.measuring.trial import NETWORK, PACK, Trial
+from host.measuring.trial import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
 from host.workspace import Series
 from predictor import Target
 from predictor.context import Context
@@ -52,7 +52,8 @@ def sampled(of: Family, draw: Draw) -> Iterator[Graph]:
 
 
 def fit_jointly(series: Series) -> JointFit:
-    trials = [trial for role in (NETWORK, PACK) for trial in series.trials(role, _MOST_MODELS)]
+    stored = (trial for role in (NETWORK, PACK) for trial in series.trials(role, _MOST_MODELS))
+    trials = list(with_clean_rounds(stored, ANY_PACE))
     networks = [trial.graphs[0] for trial in trials if trial.role == NETWORK]
     if len(networks) < _FEWEST_MODELS:
         raise UserError(
@@ -127,7 +128,7 @@ class Doubting:
 
 
 def _times_ms(trials: Sequence[Trial]) -> list[float]:
-    return [max(trial.rounds[0].latencies_ns[0], 1) / 1e6 for trial in trials]
+    return [max(trial.latencies_ms(ANY_PACE)[0], 1e-6) for trial in trials]
 
 
 def _view(name: str) -> Names:

@@ -1,28 +1,39 @@
-"""The unit of a sweep: a few graphs that are timed one after another, in several rounds."""
+"""The unit of measuring: a few models that are timed one after another, in rounds. Latency is defined here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from predictor.graph import Graph
+from protocol import Result
 
 # What a trial is for. Its `source` is a family for KERNEL and CUT, a precision for NETWORK and a rule for PROBE.
 KERNEL, NETWORK, PROBE, CUT = "kernel", "network", "probe", "cut"
 PACK = "pack"  # many kernels side by side in one model, for a runtime that compiles slowly
+MODEL = "model"  # a whole model that a command asked about, which is never stored
 
 # The reference kernel repeats within 2-3% on an undisturbed core; neighbours and heat slow it by 15% or more.
 SAME_PACE = 1.03
 _SLOW_PHASE = 1.06
 _LARGEST_BOOST = 1.11
+# A device whose reference kernel is further than this from its usual time is in another state: hot, busy or changed.
+MOST_DRIFT = 0.2
+_ROUNDS_TO_SPARE_ONE = 5
 
 
 def undisturbed(samples_ns: Sequence[int]) -> int:
     """A burst's latency. The lower quartile ignores interrupts but, unlike the minimum, not the burst's length."""
     return sorted(samples_ns)[len(samples_ns) // 4]
+
+
+def latency_of(times: Iterable[float]) -> float:
+    """The latency that clean rounds show. Noise only adds time, but among many rounds the quickest may be a fluke."""
+    ordered = sorted(times)
+    return ordered[1 if len(ordered) >= _ROUNDS_TO_SPARE_ONE else 0]
 
 
 def same_pace(ratio: float) -> bool:
@@ -61,13 +72,18 @@ class Pace(NamedTuple):
     def at(cls, usual_ns: float) -> Pace:
         return cls(usual_ns, usual_ns * _SLOW_PHASE)
 
-    def unboosted(self, timed: Round) -> tuple[float, ...]:
-        """The round's latencies at the usual pace, if the clock was faster than that."""
-        boost = self.usual_ns / timed.reference_ns
-        return tuple(ns * boost for ns in timed.latencies_ns) if SAME_PACE < boost < np.inf else timed.latencies_ns
+    def at_usual_pace(self, timed: Round) -> tuple[float, ...]:
+        """The round's latencies, scaled if the device kept another pace. One predictor's samples must share one."""
+        ratio = timed.reference_ns / self.usual_ns
+        if not ratio or same_pace(ratio):
+            return timed.latencies_ns
+        return tuple(ns / ratio for ns in timed.latencies_ns)
 
     def is_clean(self, timed: Round) -> bool:
         return not timed.disturbed and timed.reference_ns <= self.limit_ns
+
+
+ANY_PACE = Pace(np.inf, np.inf)  # where the reference kernel is not timed, only the agent can tell a disturbance
 
 
 @dataclass
@@ -79,10 +95,19 @@ class Trial:
     id: int | None = None  # in the workspace, once it has been timed
 
     def latencies_ms(self, pace: Pace) -> list[float]:
-        """Each graph's least time. If no round was clean, it is corrected by how slow the reference kernel was."""
-        least = [min(times) / 1e6 for times in zip(*map(pace.unboosted, self.rounds))]
-        if any(map(pace.is_clean, self.rounds)):
-            return least
-        # A round has the slower of two reference times, which overstates the slowdown a little.
-        reference_ns = min(each.reference_ns for each in self.rounds)
-        return [ms * 1.02 * pace.usual_ns / reference_ns for ms in least] if reference_ns > pace.limit_ns else least
+        """One for each graph, from the clean rounds only. Empty if there is no such round."""
+        clean = (pace.at_usual_pace(each) for each in self.rounds if pace.is_clean(each))
+        return [latency_of(times) / 1e6 for times in zip(*clean)]
+
+
+def with_clean_rounds(trials: Iterable[Trial], pace: Pace) -> Iterator[Trial]:
+    return (trial for trial in trials if any(map(pace.is_clean, trial.rounds)))
+
+
+class Outcome(NamedTuple):
+    """One round of one trial: what came back for each of its jobs, or why it has no round."""
+
+    trial: Trial
+    timed: Round | None
+    results: Sequence[Result] = ()
+    error: str | None = None

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
-from host.errors import UserError
+from host.files import FileKind
 from host.terminal import printable
 
 # Should escaping ever fail, the browser still runs nothing and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SIGNATURE = '<meta name="generator" content="lathost">'
+PAGE = FileKind("a page that lathost wrote", rb"(?i)<!doctype html>.{0,1000}" + _SIGNATURE.encode())
 
 
 class Html(str):
@@ -82,16 +83,6 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], right: Seq
 
 def folded(summary: str, *children: object) -> Html:
     return tag("details", tag("summary", summary), *children)
-
-
-def require_replaceable(path: Path) -> None:
-    """A mistyped -o must not destroy a predictor, a model or anyone else's page."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder", "Name a file with -o.")
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if _SIGNATURE.encode() not in file.read(1024):
-                raise UserError(f"{path} exists and is not a page that lathost wrote", "Choose another file with -o.")
 
 
 def page(title: str, *body: object) -> str:

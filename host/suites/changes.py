@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from host.workspace.history import LayerChange
 from predictor.graph import Graph, Node, Operation, format_shape
-from predictor.operators import family, quantities
+from predictor.operators import family, kernel_key
 
 MOST_SHOWN = 5
 # Aligning takes quadratic time at worst, so past this many layers only the counts of each kind are compared.
@@ -35,7 +35,7 @@ def changed_layers(old: Graph, new: Graph, time_ms: Timer) -> tuple[LayerChange,
 
 
 def _differing(old: Sequence[Node], new: Sequence[Node]) -> list[tuple[Node | None, Node | None]]:
-    before, after = ([(family(node.op), *quantities(node.op).values()) for node in nodes] for nodes in (old, new))
+    before, after = ([kernel_key(node.op) for node in nodes] for nodes in (old, new))
     if max(len(old), len(new)) > _MOST_ALIGNED:
         spare: dict[tuple, list[Node]] = {}
         for key, node in zip(before, old):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from host.workspace.history import Commit
 
+_ANCESTORS = 10_000  # whose dates are looked at, which takes a tenth of a second
+
 
 def _git(folder: Path, *arguments: str, given: str = "") -> str:
     """Empty if git is missing, or fails."""
@@ -21,12 +23,14 @@ def _git(folder: Path, *arguments: str, given: str = "") -> str:
 
 
 def current_commit(folder: Path) -> Commit:
-    described = _git(folder, "log", "-1", "--no-show-signature", "--format=%H %ct %s")
+    described = _git(folder, "log", "-1", "--no-show-signature", "--format=%H %s")
     if not described:
         return Commit("", "", int(time.time()), False)
-    name, seconds, subject = f"{described} ".split(" ", 2)
+    name, _, subject = described.partition(" ")
+    # A wrong clock or an imported patch dates a commit before its parent.
+    dates = _git(folder, "log", f"-{_ANCESTORS}", "--no-show-signature", "--format=%ct").split()
     dirty = bool(_git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
-    return Commit(name, subject.strip()[:200], int(seconds), dirty)
+    return Commit(name, subject.strip()[:200], max(map(int, dates), default=0), dirty)
 
 
 def suite_name(path: Path, workspace: Path) -> str:

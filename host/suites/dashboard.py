@@ -9,7 +9,7 @@ from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import Html, badge, figures, grid, note, page, section, table, tag
 from host.suites.reports import details, layer_text, timing_cells
 from host.terminal import format_ms
-from host.workspace.history import IMPROVED, REGRESSED, History, Standing
+from host.workspace.history import BUSY, IMPROVED, REGRESSED, History, Standing
 
 # More marks than this merge on a screen, and make a year of results a page of many megabytes.
 _MOST_POINTS = 120
@@ -42,6 +42,7 @@ def _cells(standing: Standing) -> list[object]:
     commit, record = standing.newest
     latency, change, verdict = timing_cells(record)
     status = badge(f"{record.failed_stage} failed", "bad") if record.failed_stage else badge("pass", "good")
+    status = badge(BUSY, "muted") if verdict == BUSY else status
     judged = verdict and badge(verdict, {REGRESSED: "bad", IMPROVED: "good"}.get(verdict, "muted"))
     first_bad = standing.first_bad and tag("code", str(standing.first_bad), title=standing.first_bad.subject)
     return [standing.cell.target, status, latency, change, judged, tag("code", str(commit)), first_bad]
@@ -91,5 +92,6 @@ def _chart(history: History, standing: Standing) -> Html:
         ticks.append((float(index), f"{when:%d %b %y}" if by_date else commit.hash[:7] or f"{when:%a %H:%M}"))
     across = Axis(f"{len(rows):,} result{'s' * (len(rows) > 1)} in commit order", ticks=ticks)
     commit, newest = standing.newest
-    untimed = f"Not timed at {commit}: {newest.failed_stage} failed." if newest.latency_ms is None else None
+    cause = f"{newest.failed_stage} failed" if newest.failed_stage else "the device was busy"
+    untimed = f"Not timed at {commit}: {cause}." if newest.latency_ms is None else None
     return chart(standing.cell.model, series, across, Axis("ms"), untimed)

@@ -108,7 +108,7 @@ def _shapes(value: object) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for name, sizes in (value if isinstance(value, dict) else {"": value}).items():
         text = "x".join(map(str, sizes)) if isinstance(sizes, list) else str(sizes).lower()
-        if not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", text) or math.prod(map(int, text.split("x"))) > 2**30:
+        if not re.fullmatch(r"\d{1,9}(x\d{1,9})*", text) or math.prod(map(int, text.split("x"))) > 2**30:
             raise ValueError("a shape of up to 2^30 values for each input, such as { input = [1, 224, 224, 3] }")
         shapes[name] = tuple(map(int, text.split("x")))
     return shapes

@@ -7,16 +7,24 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
+from host.files import FileKind
 from host.suites.compare import format_share
 from host.terminal import format_ms, printable
-from host.workspace.history import ACCURACY, FAILED, IDLE, STAGES, Commit, LayerChange, Record
+from host.workspace.history import ACCURACY, BUSY, FAILED, IDLE, STAGES, Commit, LayerChange, Record
 
 if TYPE_CHECKING:  # `history` starts a third sooner without the code that runs models
     from host.suites.outcome import Outcome
 
 VERSION = 1
-HEADER = ("model", "target", *STAGES, "error", "latency", "change", "verdict")
+HEADER = ("model", "target", *STAGES, "error", "latency", "change", "verdict", "runtime")
 RIGHT = (5, 6, 7)
+# Other tools write JUnit too, but none with just these attributes in this order.
+JUNIT = FileKind(
+    "a JUnit report that lathost wrote",
+    rb'<\?xml[^>]*>\s*<testsuites name="[^"]*" tests="\d+" failures="\d+" skipped="\d+"( errors="\d+")?>',
+)
+_JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "skipped": "skipped", "errors": "error"}
+MARKDOWN = FileKind("a Markdown report that lathost wrote", rb"### `[^\n]*\s+\| model \| target \| prepare \|")
 
 
 def timing_cells(record: Record) -> list[str]:
@@ -29,7 +37,7 @@ def table_row(outcome: Outcome) -> list[str]:
     error = format_share(round(outcome.comparison.error, 5)) if outcome.comparison else ""
     latency, *judged = timing_cells(outcome.record)
     predicted = "~" if latency and outcome.cell.target.predictor else ""
-    return [*_names(outcome), *outcome.stages.values(), error, predicted + latency, *judged]
+    return [*_names(outcome), *outcome.stages.values(), error, predicted + latency, *judged, outcome.runtime or ""]
 
 
 def _names(outcome: Outcome) -> tuple[str, str]:
@@ -61,7 +69,11 @@ def print_details(model: str, target: str, lines: Sequence[str]) -> None:
 
 
 def headline(outcomes: Sequence[Outcome]) -> str:
-    failed, cells = sum(outcome.failed for outcome in outcomes), f"{len(outcomes)} cell{'s' * (len(outcomes) != 1)}"
+    failed, busy = sum(outcome.failed for outcome in outcomes), sum(outcome.is_busy for outcome in outcomes)
+    cells = f"{len(outcomes)} cell{'s' * (len(outcomes) != 1)}"
+    if busy:
+        untimed = "could not be timed on a busy device"
+        return f"{failed} of {cells} failed and {busy} {untimed}" if failed else f"{busy} of {cells} {untimed}"
     return f"{failed} of {cells} failed" if failed else f"{cells} passed"
 
 
@@ -80,6 +92,7 @@ def as_json(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> dict[str
         {
             "model": outcome.cell.model.name,
             "target": outcome.cell.target.name,
+            "runtime": outcome.runtime,
             "predicted": outcome.cell.target.predictor is not None,
             **outcome.stages,
             **{name: getattr(outcome.comparison, name, None) for name in ("error", "cosine", "top1")},
@@ -88,7 +101,7 @@ def as_json(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> dict[str
         }
         for outcome in outcomes
     ]
-    passed = not any(outcome.failed for outcome in outcomes)
+    passed = all(outcome.passed for outcome in outcomes)
     where = {"suite": suite, "commit": commit.hash or None, "dirty": commit.dirty}
     return {"version": VERSION, **where, "passed": passed, "cells": cells}
 
@@ -103,14 +116,14 @@ def as_junit(suite: str, outcomes: Sequence[Outcome]) -> bytes:
             groups[target] = ElementTree.SubElement(root, "testsuite", name=target)
         for stage, status in outcome.stages.items():
             case = ElementTree.SubElement(groups[target], "testcase", classname=f"{target}.{model}", name=stage)
-            if status == FAILED:
-                lines = outcome_details(outcome)
-                ElementTree.SubElement(case, "failure", message=lines[0]).text = "\n".join(lines)
+            if status in (FAILED, BUSY):
+                lines, element = outcome_details(outcome), "failure" if status == FAILED else "error"
+                ElementTree.SubElement(case, element, message=lines[0]).text = "\n".join(lines)
             elif status == IDLE:
                 unasked = stage == ACCURACY and outcome.stages[STAGES[0]] != FAILED
                 ElementTree.SubElement(case, "skipped", message="nothing to compare" if unasked else "not reached")
     for group in (root, *groups.values()):
-        for attribute, element in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        for attribute, element in _JUNIT_COUNTS.items():
             group.set(attribute, str(sum(1 for _ in group.iter(element))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
@@ -120,11 +133,12 @@ def as_markdown(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> str:
     """For a pull request, with the failed cells first."""
     lines = [f"### {_code(suite)} at {commit}: {headline(outcomes)}", "", f"| {' | '.join(HEADER)} |"]
     lines.append("|" + "".join("--:|" if column in RIGHT else "---|" for column in range(len(HEADER))))
-    ordered = sorted(outcomes, key=lambda outcome: not outcome.failed)
+    ordered = sorted(outcomes, key=lambda outcome: outcome.passed)
     for outcome in ordered:
-        model, target, *rest = table_row(outcome)
+        model, target, *rest, runtime = table_row(outcome)
         cells = [_code(name).replace("|", "\\|") for name in (model, target)]
-        cells += [f"**{cell}**" if cell in (FAILED, "regressed") else cell.replace("~", "\\~") for cell in rest]
+        cells += [f"**{cell}**" if cell in (FAILED, BUSY, "regressed") else cell.replace("~", "\\~") for cell in rest]
+        cells.append(runtime and _code(runtime).replace("|", "\\|"))
         lines.append(f"| {' | '.join(cells)} |")
     for outcome in ordered:
         if explained := outcome_details(outcome):

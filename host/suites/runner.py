@@ -8,26 +8,48 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from host.arrays import read_arrays
 from host.devices import Device, open_device
 from host.errors import UserError
 from host.measuring.targets import target_of
+from host.models.arrays import read_arrays
+from host.models.files import whole_model
+from host.models.samples import real_outputs, run_samples
 from host.suites.compare import compare, require_numbers
+from host.suites.declared import declared_interface
 from host.suites.outcome import Outcome
 from host.suites.performance import predict_cells, time_cells
-from host.suites.samples import real_outputs, run_samples
-from host.suites.suite import ModelEntry, Suite, TargetEntry
-from host.suites.workload import Workload, convert, fit_expected, load_workload, reference_outputs, whole_model
+from host.suites.suite import Cell, ModelEntry, Suite, TargetEntry
+from host.suites.workload import (
+    Describe,
+    Workload,
+    convert,
+    describe_by_runtime,
+    fit_expected,
+    load_workload,
+    reference_outputs,
+)
 from host.terminal import printable, say
-from host.workspace.history import ACCURACY, IDLE, IMPROVED, PASS, PERFORMANCE, PREPARE, CellName, Commit, History
+from host.workspace.history import (
+    ACCURACY,
+    IDLE,
+    IMPROVED,
+    PASS,
+    PERFORMANCE,
+    PREPARE,
+    CellName,
+    Commit,
+    History,
+    hash_of,
+)
 from predictor import LathostError, Predictor, Target
+from predictor.readers import models_at
 
 Arrays = dict[str, np.ndarray]
 Opener = Callable[[str], AbstractContextManager[Device]]
@@ -61,25 +83,30 @@ def run_suite(
     suite: Suite, name: str, history: History, commit: Commit, accept: bool = False, opener: Opener = open_device
 ) -> list[Outcome]:
     """Stores the results too. With `accept`, they become the baselines."""
-    outcomes = [Outcome(cell) for cell in suite.cells]
-    names = [CellName(name, cell.model.name, cell.target.name) for cell in suite.cells]
+    outcomes = load_models(suite.cells, suite.path.parent)
+    names = [CellName(name, outcome.cell.model.name, outcome.cell.target.name) for outcome in outcomes]
     columns: dict[str, Column] = {}
     for outcome in outcomes:
         columns.setdefault(outcome.cell.target.name, Column(outcome.cell.target, [])).outcomes.append(outcome)
-    load_models(outcomes, suite.path.parent)
-    expected = _expected_outputs(outcomes, opener)
     # The devices close before the pool waits, so that an interruption ends its threads.
     with ThreadPoolExecutor(len(columns)) as pool, ExitStack() as stack:
         by_spec = _grouped(columns.values(), lambda column: column.target.predictor or column.target.device)
-        list(pool.map(lambda group: _prepare(group, expected, lambda spec: stack.enter_context(opener(spec))), by_spec))
+        list(pool.map(lambda group: _prepare(group, lambda spec: stack.enter_context(opener(spec))), by_spec))
+        expected = _expected_outputs([outcome for column in columns.values() for outcome in column.live], opener)
+        list(pool.map(lambda group: _run_all_once(group, expected), by_spec))
         for outcome, cell in zip(outcomes, names):
-            outcome.baseline = history.baseline(cell, commit, outcome.record.model_hash, outcome.record.setup_hash)
+            outcome.baseline = history.baseline(cell, outcome.record.model_hash, outcome.record.setup_hash)
         list(pool.map(lambda lane: _time(lane, accept), _grouped(columns.values(), _lane)))
     for outcome in outcomes:
         if commit.dirty and outcome.record.verdict == IMPROVED and not accept:
             outcome.update(is_baseline=False)  # an experiment that may never be committed
-        if outcome.record.is_baseline:
-            history.keep_model(outcome.record.model_hash, whole_model(outcome.loaded.path, outcome.loaded.interface))
+        baseline = outcome.baseline
+        was_lost = baseline and not baseline.model_path and baseline.model_hash == outcome.record.model_hash
+        if outcome.record.is_baseline or was_lost:
+            history.keep_model(outcome.record.model_hash, whole_model(outcome.cell.model.path))
+    # A result never stands before the baseline that it was judged by. A shallow clone's date may say otherwise.
+    places_s = [outcome.baseline.place_s for outcome in outcomes if outcome.baseline]
+    commit = commit._replace(committed_s=max([commit.committed_s, *places_s]))
     history.record(commit, {cell: outcome.record for cell, outcome in zip(names, outcomes)})
     for outcome, cell in zip(outcomes, names):
         if outcome.failed and (standing := history.standing(cell, commit.committed_s)):
@@ -87,22 +114,34 @@ def run_suite(
     return outcomes
 
 
-def load_models(outcomes: Sequence[Outcome], folder: Path) -> None:
-    """Each distinct command runs once, and all of them before any model is read."""
+def load_models(cells: Sequence[Cell], folder: Path) -> list[Outcome]:
+    """One outcome for each cell, or for each model in its bundle. Each distinct command runs once, and first."""
     faults: dict[tuple[str, ...], UserError] = {}
-    for command in dict.fromkeys(outcome.cell.model.convert for outcome in outcomes if outcome.cell.model.convert):
+    for command in dict.fromkeys(cell.model.convert for cell in cells if cell.model.convert):
         say(printable(f"converting: {' '.join(command)}"))
         try:
             convert(command, folder)
         except UserError as error:
             faults[command] = error
-    load = cache(load_workload)
+    outcomes = [Outcome(each) for cell in cells for each in _unbundled(cell)]
+    model_hash = cache(lambda path: hash_of(whole_model(path)))
     for outcome in outcomes:
         with outcome.guarding(PREPARE):
             if outcome.cell.model.convert in faults:
                 raise faults[outcome.cell.model.convert]
-            outcome.workload = load(outcome.cell.model)
-            outcome.update(model_hash=outcome.workload.model_hash)
+            outcome.update(model_hash=model_hash(outcome.cell.model.path))
+    return outcomes
+
+
+def _unbundled(cell: Cell) -> list[Cell]:
+    """Inputs and right outputs belong to one model, so a cell that has them has to name one of several."""
+    model, paths = cell.model, list(map(Path, models_at(cell.model.path)))
+    if len(paths) == 1:
+        return [replace(cell, model=replace(model, path=paths[0]))]
+    if model.inputs or model.expected or model.reference:
+        return [cell]
+    names = (f"{model.name}/{path.relative_to(model.path).as_posix()}" for path in paths)
+    return [replace(cell, model=replace(model, name=name, path=path)) for name, path in zip(names, paths)]
 
 
 def _expected_outputs(outcomes: Sequence[Outcome], opener: Opener) -> dict[ModelEntry, Arrays | Exception]:
@@ -146,10 +185,8 @@ def _lane(column: Column) -> str | None:
     return None if device is None or device.is_local or device.info.memory_bytes == host_bytes else device.info.id
 
 
-def _prepare(
-    group: Sequence[Column], expected: dict[ModelEntry, Arrays | Exception], connect: Callable[[str], Device]
-) -> None:
-    """The columns share a device or a predictor."""
+def _prepare(group: Sequence[Column], connect: Callable[[str], Device]) -> None:
+    """Gives each cell its workload. The columns share a device or a predictor."""
     target = group[0].target
     with Column(target, [each for column in group for each in column.outcomes]).guarding(PREPARE):
         predictor = Predictor.load(target.predictor) if target.predictor else None
@@ -158,28 +195,40 @@ def _prepare(
             column.device, column.predictor = device, predictor
             with column.guarding(PREPARE):
                 if device:
-                    described = target_of(device, column.target.options)
-                    for outcome in column.live:
-                        outcome.update(setup_hash=_setup_hash(described, outcome.loaded))
-                        _run_once(device, outcome, described.model_format, expected.get(outcome.cell.model))
+                    options = column.target.options
+                    _load(column, target_of(device, options), describe_by_runtime(device, options))
                 elif predictor:
-                    content = predictor.to_json()
-                    for outcome in column.live:
-                        outcome.update(setup_hash=_setup_hash(predictor.target, outcome.loaded, content))
-                        outcome.stages[PREPARE] = PASS
+                    _load(column, predictor.target, declared_interface, predictor.to_json())
 
 
-def _setup_hash(target: Target, workload: Workload, more: str = "") -> str:
+def _load(column: Column, target: Target, describe: Describe, more_setup: str = "") -> None:
+    for outcome in column.live:
+        outcome.runtime = target.runtime
+        with outcome.guarding(PREPARE):
+            outcome.workload = load_workload(outcome.cell.model, describe)
+            outcome.update(setup_hash=_setup_hash(target, outcome.workload, more_setup))
+
+
+def _run_all_once(group: Sequence[Column], expected: dict[ModelEntry, Arrays | Exception]) -> None:
+    for column in group:
+        for outcome in column.live:
+            if column.device:
+                _run_once(column.device, outcome, expected.get(outcome.cell.model))
+            else:
+                outcome.stages[PREPARE] = PASS
+
+
+def _setup_hash(target: Target, workload: Workload, more: str) -> str:
     facts = [getattr(target, fact.name) for fact in fields(Target) if fact.compare]
     described = json.dumps([facts, list(workload.shapes.values()), workload.signature, more], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:12]
 
 
-def _run_once(device: Device, outcome: Outcome, model_format: str, expected: Arrays | Exception | None) -> None:
-    workload, model = outcome.loaded, outcome.cell.model
+def _run_once(device: Device, outcome: Outcome, expected: Arrays | Exception | None) -> None:
+    workload, model, options = outcome.loaded, outcome.cell.model, outcome.cell.target.options
     with outcome.guarding(PREPARE):
         samples = workload.samples if isinstance(expected, dict) else workload.samples[:1]
-        outputs = run_samples(device, outcome.cell.target.options, workload.job(model_format), samples)
+        outputs = run_samples(device, options, workload.job(device, options), samples)
         first = next(outputs)
         outcome.stages[PREPARE] = PASS
     if outcome.failed:

@@ -14,16 +14,20 @@ import numpy as np
 
 from host.devices import open_device
 from host.errors import UserError
-from host.files import write_atomically
+from host.files import NOTHING, FileKind, require_replaceable, write_output
+from host.models.files import usual_runtime
 from host.suites.outcome import Outcome
 from host.suites.runner import load_models
 from host.suites.suite import VERSION, Reference, Suite
-from host.suites.workload import USUAL_RUNTIMES, reference_outputs
+from host.suites.workload import describe_by_runtime, load_workload, quoted, reference_outputs
 from host.workspace.history import PREPARE
-from predictor import ModelError
-from predictor.readers import model_bytes, model_format
+from predictor.readers import models_at
+from protocol import RuntimeOptions
 
 _MARK = b"recorded by lathost, format 1"
+# Outputs from elsewhere, such as the training framework, may be the only copy.
+_RECORDED = FileKind("outputs that lathost recorded", b"PK", _MARK)
+_STARTER = FileKind("empty", NOTHING)  # it is edited by hand, so none is ever replaced
 _OPTIONAL = """\
 # inputs = "samples.npz"   # default: made-up values, the same every time
 # max_error = "0.5%"
@@ -32,61 +36,44 @@ _OPTIONAL = """\
 
 
 def write_starter(path: Path, models: Sequence[Path]) -> None:
-    if path.exists():
-        raise UserError(f"{path} exists already", "Add the models to it, or choose another name.")
+    require_replaceable(path, _STARTER)
     names: dict[str, Path] = {}
-    for model in dict.fromkeys(models):
+    for model in dict.fromkeys(Path(inner) for given in models for inner in models_at(given)):
         stem = name = re.sub(r"[^A-Za-z0-9_-]+", "_", model.stem).lower()
         while name in names:
             name = f"{stem}_{len(names)}" if name == stem else f"{name}_"
         names[name] = model
-    runtimes = {name: _runtime(model) for name, model in names.items()}
+    runtimes = {name: usual_runtime(model) for name, model in names.items()}
     used = list(dict.fromkeys(runtimes.values()))
     targets = {runtime: "local" if len(used) == 1 else f"local-{runtime}" for runtime in used}
-    parts = [f"# Run it: lathost check {_quoted(path.name)}\nversion = {VERSION}\n"]
+    parts = [f"# Run it: lathost check {quoted(path.name)}\nversion = {VERSION}\n"]
     parts += [f'[targets.{name}]\ndevice = "local"\nruntime = "{key}"\nthreads = 1\n' for key, name in targets.items()]
     for name, model in names.items():
         same_drive = model.absolute().drive == path.absolute().drive
         place = Path(os.path.relpath(model, path.parent.resolve())) if same_drive else model.absolute()
-        expected = _quoted(f"{path.stem}-expected/{name}.npz")
+        expected = quoted(f"{path.stem}-expected/{name}.npz")
         skipped = [target for runtime, target in targets.items() if runtime != runtimes[name]]
         skip = f"skip = {json.dumps(skipped)}\n" if skipped else ""
-        parts.append(f"[models.{name}]\npath = {_quoted(place.as_posix())}\nexpected = {expected}\n{skip}{_OPTIONAL}")
-    write_atomically(path, "\n".join(parts))
-
-
-def _runtime(model: Path) -> str:
-    data = model_bytes(model)
-    try:
-        return USUAL_RUNTIMES.get(model_format(data), "tflite")
-    except ModelError as error:
-        raise ModelError(f"{model}: {error}") from error
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+        parts.append(f"[models.{name}]\npath = {quoted(place.as_posix())}\nexpected = {expected}\n{skip}{_OPTIONAL}")
+    write_output(path, _STARTER, "\n".join(parts))
 
 
 def record_expected(suite: Suite, replace: bool) -> Iterator[Outcome]:
     """Runs each model that has an `expected` file on the host and writes that file. Yields as each is done."""
     by_file = {cell.model.expected: cell for cell in reversed(suite.cells)}  # of models that share one, the first
-    outcomes = {file: Outcome(cell) for file, cell in by_file.items() if file and (replace or not file.exists())}
-    load_models(list(outcomes.values()), suite.path.parent)
+    cells = [cell for file, cell in by_file.items() if file and (replace or not file.exists())]
     with open_device() as host:
-        for file, outcome in outcomes.items():
+        for outcome in load_models(cells, suite.path.parent):
             model = outcome.cell.model
-            if not outcome.failed:
+            if not outcome.failed and model.expected:
                 with outcome.guarding(PREPARE):
-                    _require_own(file)
-                    arrays = reference_outputs(host, Reference(model.path, None, {}), model, outcome.loaded)
-                    write_atomically(file, _saved(arrays, file))
+                    require_replaceable(model.expected, _RECORDED)
+                    workload = load_workload(
+                        model, describe_by_runtime(host, RuntimeOptions(usual_runtime(model.path)))
+                    )
+                    arrays = reference_outputs(host, Reference(model.path, None, {}), model, workload)
+                    write_output(model.expected, _RECORDED, _saved(arrays, model.expected))
             yield outcome
-
-
-def _require_own(file: Path) -> None:
-    """Outputs from elsewhere, such as the training framework, may be the only copy."""
-    if file.exists() and not file.read_bytes().endswith(_MARK):
-        raise UserError(f"{file} was not written by lathost, so it is left as it is", "Remove it to have it recorded.")
 
 
 def _saved(arrays: Mapping[str, np.ndarray], file: Path) -> bytes:

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import hashlib
+import json
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
-from host.arrays import read_arrays
 from host.devices import Device
 from host.errors import UserError
-from host.measuring.bench import file_job
-from host.suites.interface import Interface, Slot, read_interface
-from host.suites.samples import Sample, by_slot, fit_inputs, made_up, real_outputs, run_samples, stacked, with_inputs
+from host.models.arrays import read_arrays
+from host.models.files import model_job, usual_runtime
+from host.models.inputs import made_up, ready_to_make_up, shapes_of
+from host.models.interface import Interface, Slot, ask_interface
+from host.models.samples import Sample, by_slot, fit_inputs, real_outputs, run_samples, stacked, with_inputs
 from host.suites.suite import ModelEntry, Reference
 from host.terminal import printable
-from host.writers.onnx_inline import self_contained
-from predictor import ModelError
-from predictor.graph import format_shape
-from predictor.readers import model_bytes
+from predictor import LathostError
+from predictor.graph import Shape, format_shape
+from predictor.readers import Shapes
 from protocol import Job, RuntimeOptions
 
 CONVERT_TIMEOUT_S = 3600
-USUAL_RUNTIMES = {"tflite": "tflite", "onnx": "onnxruntime"}
 _LOG_TAIL_BYTES = 1000
+
+# Gives the interface of the model at a path, with these shapes and this signature.
+Describe = Callable[[Path, Shapes, str | None], Interface]
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,30 @@ class Workload:
     signature: str | None
     interface: Interface
     samples: Sequence[Sample]  # the first is also the one that is timed
-    model_hash: str
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: values.shape for name, values in self.samples[0].items()}
+    def shapes(self) -> dict[str, Shape]:
+        """Of its numeric inputs."""
+        return {name: values.shape for name, values in self.samples[0].items() if values.dtype.kind not in "SU"}
 
-    def job(self, runtime_format: str) -> Job:
-        return with_inputs(file_job(self.path, runtime_format, self.shapes, self.signature), self.samples[0])
+    @property
+    def reader_shapes(self) -> dict[str, Shape]:
+        return shapes_of(with_inputs(Job(0, ()), self.samples[0]))
+
+    def job(self, device: Device, options: RuntimeOptions) -> Job:
+        job = model_job(self.path, options.runtime, device.runtime(options.runtime).format, self.signature)
+        return with_inputs(job, self.samples[0])
+
+
+def describe_by_runtime(device: Device, options: RuntimeOptions) -> Describe:
+    def describe(path: Path, shapes: Shapes, signature: str | None) -> Interface:
+        job = model_job(path, options.runtime, device.runtime(options.runtime).format, signature)
+        interface = ask_interface(device, options, job)
+        if interface is None:
+            raise UserError(f"the runtime {options.runtime} chooses its own inputs and returns no outputs")
+        return interface.shaped(shapes)
+
+    return describe
 
 
 def convert(command: Sequence[str], folder: Path) -> None:
@@ -65,44 +83,64 @@ def convert(command: Sequence[str], folder: Path) -> None:
             raise UserError(f"{command[0]} ended with status {status}", "\n  ".join(map(printable, last_lines)))
 
 
-def whole_model(path: Path, interface: Interface) -> bytes:
-    """With any weights that it keeps in other files."""
-    data = model_bytes(path)
-    return b"".join(cast(Sequence[bytes], self_contained(data, path))) if interface.format == "onnx" else data
+def load_workload(model: ModelEntry, describe: Describe) -> Workload:
+    with _in_a_suites_terms():
+        interface = describe(model.path, model.shapes, model.signature)
+        if not model.inputs:
+            return made_up_workload(model.path, model.signature, interface)
+        settings = {slot.name: slot.usual for slot in interface.inputs if slot.usual is not None}
+        fed = [slot for slot in interface.inputs if slot.name not in settings]
+        arrays = read_arrays(model.inputs)
+        slots = fed if not by_slot(arrays, fed)[1] else interface.inputs
+        samples = [{**settings, **sample} for sample in fit_inputs(arrays, slots, model.inputs)]
+        return Workload(model.path, model.signature, interface, samples)
 
 
-def load_workload(model: ModelEntry) -> Workload:
-    arrays = read_arrays(model.inputs) if model.inputs else None
+def made_up_workload(path: Path, signature: str | None, interface: Interface) -> Workload:
+    return Workload(path, signature, interface, [made_up(ready_to_make_up(interface.inputs, path, signature))])
+
+
+@contextmanager
+def _in_a_suites_terms() -> Iterator[None]:
+    """A next step names the suite's keys in place of a command's options."""
+
+    def as_shapes(options: re.Match[str]) -> str:
+        pairs = re.findall(r"--shape '?(.+?)=(\w+)'?(?: |$)", options[0])
+        return f"shapes = {{ {', '.join(f'{quoted(name)} = {quoted(shape)}' for name, shape in pairs)} }}"
+
     try:
-        interface = read_interface(model.path, model.shapes, model.signature)
-    except ModelError as error:
-        raise ModelError(re.sub(r"--shape (.*)=(\S+)", r'shapes = { "\1" = "\2" }', str(error))) from error
-    samples = fit_inputs(arrays, interface.inputs, model.inputs) if arrays else [made_up(interface.inputs)]
-    model_hash = hashlib.sha256(whole_model(model.path, interface)).hexdigest()[:32]
-    return Workload(model.path, model.signature, interface, samples, model_hash)
+        yield
+    except (UserError, LathostError) as error:
+        message = str(error).replace("--input FILE.npz", 'inputs = "FILE.npz"')
+        raise UserError(re.sub(r"--shape .*", as_shapes, message)) from error
+
+
+def quoted(text: str) -> str:
+    """As a string in a suite file."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def reference_outputs(
     host: Device, reference: Reference, model: ModelEntry, workload: Workload
 ) -> dict[str, np.ndarray]:
     """What the reference makes of the same real values, with a first axis of samples."""
-    own, same_file = workload.interface.inputs, reference.model == workload.path
-    signature, shapes = (workload.signature, workload.shapes) if same_file else (None, None)
-    if model.shapes and not same_file:
-        shapes = {"": next(iter(model.shapes.values()))} if len(own) == 1 else dict(model.shapes)
-    interface = read_interface(reference.model, shapes, signature)
-    samples = workload.samples
-    if not same_file:
-        fed = [slot for slot in own if slot.name in samples[0]]
-        real = {slot.names[-1]: np.stack([slot.dequantized(each[slot.name]) for each in samples]) for slot in fed}
-        samples = fit_inputs(_renamed(real, interface.inputs), interface.inputs, f"the data for {reference.model}")
-    runtime = reference.runtime or USUAL_RUNTIMES.get(interface.format, interface.format)
-    options = RuntimeOptions(runtime, settings=dict(reference.settings))
-    twin = replace(workload, path=reference.model, signature=signature, interface=interface, samples=samples)
+    options = RuntimeOptions(reference.runtime or usual_runtime(reference.model), settings=dict(reference.settings))
+    twin = workload
     try:
-        outputs = list(run_samples(host, options, twin.job(host.runtime(runtime).format), samples))
+        if reference.model != workload.path:
+            own = workload.interface.inputs
+            shapes = {"": next(iter(model.shapes.values()))} if model.shapes and len(own) == 1 else model.shapes
+            interface = describe_by_runtime(host, options)(reference.model, shapes, None)
+            real = {
+                slot.names[-1]: np.stack([slot.dequantized(each[slot.name]) for each in workload.samples])
+                for slot in own
+            }
+            samples = fit_inputs(_renamed(real, interface.inputs), interface.inputs, "the model's own data")
+            twin = Workload(reference.model, None, interface, samples)
+        outputs = list(run_samples(host, options, twin.job(host, options), twin.samples))
     except UserError as error:
         raise UserError(f"{reference.model}: {error}") from error
+    interface = twin.interface
     rows = [real_outputs(interface, each) for each in outputs]
     if not rows[0]:
         raise UserError(f"{reference.model} gives no numbers to compare")

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from host.devices import Device
 from host.errors import UserError
 from host.measuring.jobs import SLOW_LOAD_S, graph_job, reference_graph, time_reference
-from host.measuring.trial import KERNEL, PACK, Pace, Round, Trial, undisturbed
+from host.measuring.rounds import Batch, Rounds, Settled, Task
+from host.measuring.trial import KERNEL, PACK, Pace, undisturbed
 from host.sweeping.packs import Packs
-from host.sweeping.schedule import Batch, Entry
-from host.sweeping.supply import Offer
 from host.terminal import say
-from host.workspace import Outcome, Series
+from host.workspace import Series
 from host.writers import Unwritable
-from predictor import Prediction
+from predictor import Graph
 from predictor.precision import convert
-from protocol import Result, RuntimeOptions
+from protocol import Job, Result, RuntimeOptions
 
 # Kernel by kernel, a sweep needs a few thousand models to see each family a few times.
 _FEWEST_SINGLE_JOBS = 3000
@@ -50,60 +49,37 @@ def packs_for(
         )
     say(f"{device.spec} takes {job_s:.2g} s to load a model, so each model will hold many kernels.")
     packs = Packs(precisions, series, device.info.memory_bytes)
-    return Compiles(packs.next, packs.learn, device, options, job_s)
-
-
-def cuts_for(
-    device: Device, options: RuntimeOptions, trials: Sequence[Trial], guesses: Sequence[Prediction], job_s: float
-) -> Compiles | None:
-    """The budget may well end first, so one kernel of each unmeasured family leads, and then the dearest."""
-    if job_s < SLOW_LOAD_S:
-        return None
-    leaders = {trial.source: id(trial) for trial, guess in zip(trials[::-1], guesses[::-1]) if guess.unmeasured}
-    pairs = sorted(
-        zip(trials, guesses), key=lambda p: (id(p[0]) not in leaders.values(), not p[1].unmeasured, -p[1].latency_ms)
-    )
-    ordered = (trial for trial, _ in pairs)
-    return Compiles(lambda: next(ordered, None), lambda _: None, device, options, job_s)
+    return Compiles(packs, device, options, job_s)
 
 
 class Compiles:
-    """Stands in for a Schedule. `learn` gets each trial back, with no round if it failed."""
+    """Stands in for a Schedule."""
 
-    def __init__(
-        self,
-        fresh: Callable[[], Trial | None],
-        learn: Callable[[Trial], None],
-        device: Device,
-        options: RuntimeOptions,
-        compile_s: float,
-    ) -> None:
-        self._fresh, self._learn, self._compile_s = fresh, learn, compile_s
+    def __init__(self, packs: Packs, device: Device, options: RuntimeOptions, compile_s: float) -> None:
+        self._packs, self._compile_s = packs, compile_s
         self._format = device.runtime(options.runtime).format
         # Timing the reference kernel between models would double the compiles, so its first time stands throughout.
-        self._reference_ns = undisturbed(time_reference(device, options).samples_ns)
-        self.pace = Pace.of([self._reference_ns])
+        reference_ns = undisturbed(time_reference(device, options).samples_ns)
+        self._rounds, self.pace = Rounds(None, assumed_ns=reference_ns), Pace.at(reference_ns)
 
     def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
         cost_s = self._compile_s * (1 + 1.25 * _BURST_SHARE)
-        while left_s >= cost_s + min(_CHECKS * self._compile_s, 0.1 * (now_s + left_s)) and (trial := self._fresh()):
+        kept_s = min(_CHECKS * self._compile_s, 0.1 * (now_s + left_s))
+        while left_s >= cost_s + kept_s and (trial := self._packs.next()):
             try:
-                job = graph_job(trial.graphs[0], self._format, 1e3 * _BURST_SHARE * self._compile_s, _MOST_RUNS)
+                job = compiled_job(trial.graphs[0], self._format, self._compile_s)
             except Unwritable:
-                self._learn(trial)
+                self._packs.learn(trial)
                 continue
-            jobs = [replace(job, warmup_ms=job.burst_ms / 4, timeout_s=max(600, 200 * self._compile_s))]
-            return Batch(jobs, [Entry(Offer(trial, cost_s), jobs, cost_s)], cost_s)
+            return self._rounds.batch([Task(trial, [job], cost_s)])
         return None
 
-    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> tuple[list[Outcome], int]:
-        (entry,), (result,) = batch.layout, results
-        assert entry is not None
-        trial, outcome = entry.offer.trial, Outcome(entry.offer.trial, None, error=result.error)
-        if not result.error:
-            trial.rounds.append(
-                Round((undisturbed(result.samples_ns),), self._reference_ns, result.disturbed, result.total_ns)
-            )
-            outcome = Outcome(trial, trial.rounds[-1], [result.samples_ns])
-        self._learn(trial)
-        return [outcome], self._reference_ns
+    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> Settled:
+        settled = self._rounds.settle(batch, results)
+        self._packs.learn(settled.outcomes[0].trial)
+        return settled
+
+
+def compiled_job(graph: Graph, model_format: str, compile_s: float) -> Job:
+    job = graph_job(graph, model_format, 1e3 * _BURST_SHARE * compile_s, _MOST_RUNS)
+    return replace(job, warmup_ms=job.burst_ms / 4, timeout_s=max(600, 200 * compile_s))

@@ -4,52 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from host.catalog import ENTRIES
-from host.measuring.trial import CUT, Trial
-from predictor import Predictor
-from predictor.graph import NO_ID, Constant, Graph, Node, Operation, Tensor, graph_of
-from predictor.operators import OPERATORS, family, quantities
+from host.measuring.alone import can_run_alone
+from predictor import Kernel
+from predictor.graph import Operation, Tensor
+from predictor.operators import OPERATORS, kernel_key
 from predictor.resolve import MISFITS, reshaped
 
 # Each side of an image, or the length of a sequence, is also timed at these multiples.
 _NEIGHBOURS = (0.5, 1.5)
 
 
-def alone(op: Operation) -> Graph:
-    """The operation as a model of its own. A trained model's large weights are made up again, never sent."""
-    operands = tuple(tensor and _without_weights(tensor) for tensor in op.inputs)
-    fed = (tensor is not None and tensor.constant is None and not tensor.is_state for tensor in operands)
-    inputs = tuple(index if is_fed else NO_ID for index, is_fed in enumerate(fed))
-    return graph_of(Node(op.replace(inputs=operands), inputs, tuple(range(len(inputs), len(inputs) + len(op.outputs)))))
-
-
-def _without_weights(tensor: Tensor) -> Tensor:
-    if not tensor.is_known or tensor.size < 4096 or tensor.dtype not in ("float32", "int8", "uint8"):
-        return tensor
-    sample = tensor.values.ravel()[:4096]
-    if (sample == 0).mean() > 0.5:  # some runtimes have kernels for weights that are mostly zero
-        return tensor
-    return tensor._replace(constant=Constant(low=sample.min().item(), high=sample.max().item()))
-
-
-def can_run_alone(op: Operation) -> bool:
-    """Views, variables and loops only have a cost among other operators, which is how the general sweep times them."""
-    entry = ENTRIES.get(op.type)
-    return op.type != "WHILE" and (entry is None or entry.without is None)
-
-
-def cut_trials(graphs: Iterable[Graph], predictor: Predictor) -> list[Trial]:
-    """One trial for each distinct kernel, the models' own first. No model is ever timed whole."""
-    ops = [
+def own_kernels(kernels: Iterable[Kernel]) -> list[Operation]:
+    """Each distinct one that has a time alone. The budget may end first, so the unmeasured lead, then the dearest."""
+    ordered = sorted(kernels, key=lambda kernel: -(float("inf") if kernel.latency_ms is None else kernel.latency_ms))
+    return _distinct(
         kernel.node.op
-        for graph in graphs
-        for kernel in predictor.predict(graph, partial=True).kernels
+        for kernel in ordered
         if can_run_alone(kernel.node.op) or (kernel.latency_ms is None and _is_view(kernel.node.op))
-    ]
-    own = _distinct(ops)
-    return [
-        Trial(CUT, family(op), (alone(op),)) for op in _distinct([*own, *(n for op in own for n in _neighbours(op))])
-    ]
+    )
+
+
+def with_neighbours(own: list[Operation]) -> list[Operation]:
+    """Those given come first."""
+    return _distinct([*own, *(neighbour for op in own for neighbour in _neighbours(op))])
 
 
 def _is_view(op: Operation) -> bool:
@@ -59,7 +36,7 @@ def _is_view(op: Operation) -> bool:
 def _distinct(ops: Iterable[Operation]) -> list[Operation]:
     found: dict[tuple, Operation] = {}
     for op in ops:
-        found.setdefault((family(op), *quantities(op).values()), op)
+        found.setdefault(kernel_key(op), op)
     return list(found.values())
 
 

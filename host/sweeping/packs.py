@@ -17,7 +17,7 @@ from host.catalog.onnx_families import network_shares
 from host.fitting.chains import chain_probes
 from host.fitting.joint import Doubting, sampled
 from host.measuring.jobs import idle_graph
-from host.measuring.trial import NETWORK, PACK, Trial
+from host.measuring.trial import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
 from host.networks.stacks import random_stack
 from host.sweeping.supply import work_of
 from host.workspace import Series
@@ -61,7 +61,7 @@ class Packs:
         shares = {**PRECISION_SHARES, "float16": 0.08}
         onnx = target.model_format == "onnx"
         self._precisions = network_shares(target, precisions) if onnx else {name: shares[name] for name in precisions}
-        self._timed = [trial for role in (NETWORK, PACK) for trial in series.trials(role)]
+        self._timed = [trial for role in (NETWORK, PACK) for trial in with_clean_rounds(series.trials(role), ANY_PACE)]
         self._failed: Counter[str] = Counter()
         self._retries: deque[Parts] = deque()
         self._parts: dict[int, Parts] = {}  # of the packs under way, by their trials' identities
@@ -95,7 +95,7 @@ class Packs:
         """A trial with no round was refused, and one operator that the compiler lacks must not cost the others."""
         parts, name = self._parts.pop(id(trial)), trial.source
         if trial.rounds:
-            self._timed.append(trial)
+            self._timed += with_clean_rounds([trial], ANY_PACE)
         elif len(parts) > 1:
             self._retries += [parts[: len(parts) // 2], parts[len(parts) // 2 :]]
         elif trial.role == NETWORK:

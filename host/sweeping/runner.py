@@ -12,14 +12,13 @@ from dataclasses import dataclass, field
 
 from host.devices import Condition, Device
 from host.errors import UserError
+from host.measuring.rounds import BATCH_S, Batch
 from host.sweeping.compiles import Compiles
-from host.sweeping.schedule import Batch, Schedule
+from host.sweeping.schedule import Schedule
 from host.terminal import say
 from host.workspace import Series, Sweep
 from protocol import Result, RuntimeOptions
 
-# Long enough that a round trip over Wi-Fi costs a few percent, short enough that a kill loses little.
-_BATCH_S = 0.6
 # A probe gets a round in about every third batch, and needs at least eight.
 _FEWEST_BATCHES = 48
 # After this many slow batches in a row, a device with no sensors is taken to be hot and is given a rest.
@@ -110,7 +109,7 @@ class Runner:
     def _submit(self, lane: _Lane) -> bool:
         queued_s = sum(batch.cost_s for each in self._lanes for batch, _ in each.queued)
         left_s = (self._until_s - self.spent_s) * len(self._lanes) / self._stretch - queued_s
-        batch = self._schedule.next_batch(self.spent_s, left_s, min(_BATCH_S, self._until_s / _FEWEST_BATCHES))
+        batch = self._schedule.next_batch(self.spent_s, left_s, min(BATCH_S, self._until_s / _FEWEST_BATCHES))
         if batch:
             lane.queued.append((batch, lane.thread.submit(self._time, lane, batch)))
         return batch is not None

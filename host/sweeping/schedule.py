@@ -1,4 +1,4 @@
-"""Decides what goes into each batch, and which trials need another round."""
+"""Spends a sweep's budget: decides what goes into each batch, and which trials need another round."""
 
 from __future__ import annotations
 
@@ -9,45 +9,31 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from statistics import median
 
 from host.fitting.fusions import rule_of
 from host.measuring.jobs import graph_job, is_scarce, reference_graph
-from host.measuring.trial import CUT, KERNEL, NETWORK, PROBE, Pace, Round, Trial, undisturbed
+from host.measuring.rounds import MOST_TASKS, Batch, Rounds, Settled, Task
+from host.measuring.trial import KERNEL, NETWORK, PROBE, Pace, Trial
 from host.sweeping.supply import Offer
-from host.workspace import Outcome
 from host.writers import Unwritable
 from predictor import Graph
 from predictor.fusion import UNDECIDED
 from protocol import Job, Result
 
-_MOST_ROUNDS = {KERNEL: 4, NETWORK: 7, CUT: 7, PROBE: 32}
+_MOST_ROUNDS = {KERNEL: 4, NETWORK: 7, PROBE: 32}
 # Where repeats differ this often though the reference kernel saw nothing, two that agree may well both be slow.
 _ERRATIC = 0.25
-_FEWEST_ROUNDS_IF_ERRATIC = {KERNEL: 3, NETWORK: 6, CUT: 6}
+_FEWEST_ROUNDS_IF_ERRATIC = {KERNEL: 3, NETWORK: 6}
 _AGREEMENT = 0.04  # between a trial's two best rounds
 _PROBE_SHARE = 0.08  # of the budget, at most
 # Noise comes in phases of seconds, so a trial's rounds are this far apart where the budget allows.
 _GAP_S = (3.0, 12.0)
 _LONGEST_JOB_S = 15.0  # or a thirtieth of the budget; past it, a job is taken to hang
-_REFERENCE_EVERY_S = 0.04
-_REFERENCE_SHARE = 0.03  # of the device's time, at most
 
 
-@dataclass
-class Entry:
-    """A trial that is ready to send."""
-
+@dataclass(eq=False, kw_only=True)
+class Entry(Task):
     offer: Offer
-    jobs: list[Job]
-    cost_s: float
-
-
-@dataclass
-class Batch:
-    jobs: list[Job]
-    layout: list[Entry | None]  # None stands for the reference kernel
-    cost_s: float
 
 
 class Schedule:
@@ -63,8 +49,7 @@ class Schedule:
         self._fresh, self._learn, self._format = fresh, learn, model_format
         self._budget_s, self._job_s = budget_s, job_s
         self._probes, self._probe_s = deque(probes), 0.0
-        self._reference = graph_job(reference_graph(), model_format)
-        self._references_ns: list[int] = []
+        self._rounds = Rounds(graph_job(reference_graph(), model_format), job_s)
         self._waiting: list[tuple[float, int, Entry]] = []
         self._waiting_s = 0.0
         self._order, self._random = itertools.count(), random.Random(0)
@@ -72,11 +57,11 @@ class Schedule:
         self._retests: deque[bool] = deque([True, *[False] * 4] * 10, maxlen=400)
         self.pace = Pace.of([])
 
-    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:
+    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch[Entry] | None:
         """`left_s` is the device time not yet spoken for. New trials stop when what is owed to old ones fills it."""
         entries: list[Entry] = []
         cost_s = 0.0
-        while cost_s < min(length_s, left_s) and len(entries) < 400:
+        while cost_s < min(length_s, left_s) and len(entries) < MOST_TASKS:
             closing = 1.3 * self._waiting_s >= left_s - cost_s
             due = self._waiting and (closing or self._waiting[0][0] <= now_s)
             entry = None if due else self._new_entry(left_s - cost_s)
@@ -87,8 +72,7 @@ class Schedule:
                 self._waiting_s -= entry.cost_s
             entries.append(entry)
             cost_s += entry.cost_s
-        self._random.shuffle(entries)
-        return self._with_references(entries) if entries else None
+        return self._rounds.batch(entries) if entries else None
 
     def _new_entry(self, left_s: float) -> Entry | None:
         for _ in range(1000):
@@ -102,7 +86,8 @@ class Schedule:
             if offer.cost_s > left_s:
                 continue
             try:
-                return Entry(offer, [self._job(graph, offer.trial.role) for graph in offer.trial.graphs], offer.cost_s)
+                jobs = [self._job(graph, offer.trial.role) for graph in offer.trial.graphs]
+                return Entry(offer.trial, jobs, offer.cost_s, offer=offer)
             except Unwritable:
                 self._learn(offer, None)
         return None
@@ -113,75 +98,35 @@ class Schedule:
         warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
         return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
 
-    def _with_references(self, entries: Sequence[Entry]) -> Batch:
-        layout: list[Entry | None] = [None]
-        since_s = 0.0
-        for entry in entries:
-            layout.append(entry)
-            since_s += entry.cost_s
-            if since_s > max(_REFERENCE_EVERY_S, self._job_s / _REFERENCE_SHARE) or entry is entries[-1]:
-                layout.append(None)
-                since_s = 0.0
-        jobs = [job for entry in layout for job in (entry.jobs if entry else [self._reference])]
-        return Batch(jobs, layout, sum(entry.cost_s if entry else self._job_s for entry in layout))
-
-    def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> tuple[list[Outcome], int]:
-        """Each trial's outcome, and the reference kernel's median time. Unsettled trials wait for another round."""
-        stream = iter(results)
-        grouped = [list(itertools.islice(stream, len(entry.jobs) if entry else 1)) for entry in batch.layout]
-        marks = [
-            (i, undisturbed(g[0].samples_ns)) for i, g in enumerate(grouped) if not batch.layout[i] and g[0].samples_ns
-        ]
-        if not marks:
-            marks = [(0, self._references_ns[-1] if self._references_ns else 1)]
-        marks = [(-1, marks[0][1]), *marks, (len(grouped), marks[-1][1])]
-        spans = [(start + 1, end, max(before, after)) for (start, before), (end, after) in itertools.pairwise(marks)]
-        self._references_ns += [reference_ns for _, _, reference_ns in spans]
-        self.pace = Pace.of(self._references_ns)
-        outcomes = [
-            self._outcome(entry, grouped[index], reference_ns, now_s)
-            for start, end, reference_ns in spans
-            for index in range(start, end)
-            if (entry := batch.layout[index])
-        ]
-        return outcomes, round(median(ns for _, ns in marks[1:-1]))
-
-    def _outcome(self, entry: Entry, results: Sequence[Result], reference_ns: int, now_s: float) -> Outcome:
-        trial = entry.offer.trial
-        error = next((result.error for result in results if result.error), None)
-        cost_ns = sum(result.total_ns for result in results)
-        if trial.id is None:
-            self._learn(entry.offer, None if error else cost_ns / 1e9)
-        if error:
-            return Outcome(trial, None, error=error)
-        samples = [result.samples_ns for result in results]
-        trial.rounds.append(
-            Round(tuple(map(undisturbed, samples)), reference_ns, any(r.disturbed for r in results), cost_ns)
-        )
-        if self._needs_round(trial):
-            entry.cost_s = cost_ns / 1e9
-            gap_s = 0 if trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
-            heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), entry))
-            self._waiting_s += entry.cost_s
-        return Outcome(trial, trial.rounds[-1], samples)
+    def settle(self, batch: Batch[Entry], results: Sequence[Result], now_s: float) -> Settled:
+        """Unsettled trials wait for another round."""
+        settled = self._rounds.settle(batch, results)
+        self.pace = Pace.of(self._rounds.references_ns)
+        for entry in filter(None, batch.layout):
+            if entry.trial.id is None:
+                self._learn(entry.offer, None if entry.error else entry.cost_s)
+            if not entry.error and self._needs_round(entry.trial):
+                gap_s = 0 if entry.trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
+                heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), entry))
+                self._waiting_s += entry.cost_s
+        return settled
 
     def _needs_round(self, trial: Trial) -> bool:
         if len(trial.rounds) >= _MOST_ROUNDS[trial.role]:
             return False
         if trial.role == PROBE:
             return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
-        if trial.role != CUT and is_scarce(self._format, self._budget_s, self._job_s):
-            first = trial.rounds[0]
-            return len(trial.rounds) < 2 and (first.disturbed or first.reference_ns > 1.1 * self.pace.limit_ns)
-        clean = [self.pace.unboosted(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
+        clean = [self.pace.at_usual_pace(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
+        if not clean or is_scarce(self._format, self._budget_s, self._job_s):
+            return not clean
         best, second, *_ = *sorted(clean), inf, inf
         disagree = second > best * (1 + _AGREEMENT) + 200
         if len(clean) == 2 and self.pace.is_clean(trial.rounds[-1]):
             self._retests.append(disagree)
         disagreeing = sum(self._retests) / len(self._retests)
         if disagreeing > _ERRATIC:
-            return len(trial.rounds) < _FEWEST_ROUNDS_IF_ERRATIC[trial.role] or not clean
-        if len(clean) == 1 and trial.role != CUT:
+            return len(trial.rounds) < _FEWEST_ROUNDS_IF_ERRATIC[trial.role]
+        if len(clean) == 1:
             # On a quiet device a second round mostly repeats the first, and a new kernel tells more.
             return self._random.random() < max(5 * disagreeing, 0.15)
-        return disagree or len(clean) < (3 if trial.role == CUT else 2)
+        return disagree

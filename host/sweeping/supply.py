@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
-from host.catalog import ENTRIES, PRECISION_SHARES, Family, families, subject
+from host.catalog import PRECISION_SHARES, Family, families, main_term, subject
 from host.catalog.draw import Draw
 from host.catalog.onnx_families import network_shares
 from host.measuring.jobs import is_scarce
@@ -37,11 +37,8 @@ _MOST_GROWTH = 30
 def work_of(op: Operation) -> float:
     """A guess at an operation's cost in multiply-adds, loading included, good to within a factor of a few."""
     named = quantities(op)
-    main = parse_term(ENTRIES[op.type].terms[0].translate(_NO_TILES)) if op.type in ENTRIES else ()
+    main = parse_term(main_term(op.type))
     return prod(named[name] for name, _ in main) + 4 * named["activation_bytes"] + 15 * named["weight_bytes"]
-
-
-_NO_TILES = str.maketrans("", "", ":RCKW")
 
 
 @dataclass

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from host.arrays import read_arrays
 from host.devices import Device
 from host.errors import UserError
+from host.models.arrays import read_arrays
+from host.models.interface import Slot
+from host.models.samples import CHUNK, Sample, fit_inputs, run_samples
 from host.suites.compare import compare
-from host.suites.interface import Slot
-from host.suites.samples import CHUNK, Sample, fit_inputs, run_samples
 from predictor.graph import format_shape
 from protocol import Job, RuntimeOptions
 

@@ -17,7 +17,7 @@ from ai_edge_quantizer import calibrator, quantizer, recipe_manager
 from ai_edge_quantizer.utils import qsv_utils
 
 from host.errors import UserError
-from host.suites.samples import Sample
+from host.models.samples import Sample
 from host.tuning.space import DYNAMIC, FLOAT16, INT8
 
 _ANY_OPERATOR = "*"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from host.errors import UserError
-from host.files import write_atomically
+from host.files import ANYTHING, NOTHING, FileKind, require_replaceable, write_atomically
 from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import folded, grid, note, page, section, table, tag
 from host.suites.compare import format_share
@@ -33,12 +33,13 @@ def earlier_results(folder: Path, model: Path) -> list[Path]:
         earlier = json.loads((folder / JSON_NAME).read_bytes())
         if earlier["original"]["file"] == model.name:
             listed = {JSON_NAME, PAGE_NAME, *(each["file"] for each in earlier["models"])}
-    ours = rf"{re.escape(model.stem)}-\d+\.tflite|{JSON_NAME}|{PAGE_NAME}"
-    found = [path for path in (folder.iterdir() if folder.exists() else ()) if re.fullmatch(ours, path.name)]
-    for path in found:
-        if path.name not in listed:
-            raise UserError(f"{path} is not from an earlier tuning of {model.name}", "Choose another folder with -o.")
-    return [path for path in found if path.suffix == ".tflite"]
+    numbered = rf"{re.escape(model.stem)}-\d+\.tflite"
+    models = [path for path in folder.glob("*.tflite") if re.fullmatch(numbered, path.name)]
+    for path in (folder / JSON_NAME, folder / PAGE_NAME, *models):
+        # The earlier JSON vouches for the files that it lists, whatever they hold.
+        kind = FileKind(f"from an earlier tuning of {model.name}", ANYTHING if path.name in listed else NOTHING)
+        require_replaceable(path, kind)
+    return models
 
 
 def _named(tuned: Tuned, model: Path) -> dict[str, Variant]:
@@ -93,7 +94,7 @@ def method(tuned: Tuned) -> str:
     )
 
 
-def as_json(tuned: Tuned, model: Path) -> dict[str, Any]:
+def as_json(tuned: Tuned, model: Path, target: Target) -> dict[str, Any]:
     original, *variants = (
         {
             "file": name,
@@ -105,6 +106,7 @@ def as_json(tuned: Tuned, model: Path) -> dict[str, Any]:
     )
     return {
         "version": VERSION,
+        "runtime": target.runtime,
         "goal": tuned.budget.goal,
         "metric": "mean relative error" if tuned.accuracy is None else "top-1 loss",
         "max_error": tuned.budget.max_error,
@@ -155,12 +157,14 @@ def as_page(tuned: Tuned, model: Path, target: Target) -> str:
     )
 
 
-def write_results(tuned: Tuned, model: Path, target: Target, folder: Path) -> None:
-    stale = set(earlier_results(folder, model))
-    write_atomically(folder / JSON_NAME, json.dumps(as_json(tuned, model), indent=1))
-    write_atomically(folder / PAGE_NAME, as_page(tuned, model, target))
-    for name, variant in list(_named(tuned, model).items())[1:]:
-        write_atomically(folder / name, variant.model)
-        stale.discard(folder / name)
-    for path in stale:  # it was made for another budget
+def write_results(tuned: Tuned, model: Path, target: Target, folder: Path) -> bool:
+    """Whether they were written. A tuning that found no model leaves those of an earlier one in place."""
+    earlier = earlier_results(folder, model)
+    if earlier and not tuned.variants:
+        return False
+    models = {folder / name: variant.model for name, variant in list(_named(tuned, model).items())[1:]}
+    described = json.dumps(as_json(tuned, model, target), indent=1)
+    write_atomically({**models, folder / JSON_NAME: described, folder / PAGE_NAME: as_page(tuned, model, target)})
+    for path in set(earlier) - set(models):  # it was made for another budget
         path.unlink()
+    return True

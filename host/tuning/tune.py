@@ -14,10 +14,12 @@ from tqdm import tqdm
 from host.devices import Device
 from host.errors import UserError
 from host.measuring.bench import Measurement, measure
+from host.measuring.comparing import duel
+from host.measuring.repeats import DeviceBusy
 from host.measuring.targets import require_target
-from host.suites.interface import read_interface
-from host.suites.samples import Sample, with_inputs
-from host.suites.verdicts import Change, duel
+from host.models.files import model_job, open_model
+from host.models.interface import ask_interface
+from host.models.samples import Sample, with_inputs
 from host.terminal import say
 from host.tuning.judge import Judge, Split, load_data
 from host.tuning.search import Budget, Search, Trial
@@ -68,18 +70,20 @@ class Tuned:
         return best if best and (too_large or best.cost(goal) < (1 - _TIE) * self.original.cost(goal)) else None
 
 
-def read_split(path: Path, data: Path, predictor: Predictor) -> Split:
-    """Everything that can be found wrong without a device."""
-    interface = read_interface(path)
-    if interface.format != "tflite" or predictor.target.model_format != "tflite":
+def read_split(path: Path, data: Path, predictor: Predictor, host: Device) -> Split:
+    """Everything that can be found wrong without the device that is tuned for."""
+    found, _ = open_model(path)
+    if found != "tflite" or predictor.target.model_format != "tflite":
         culprit = (
-            f"{path} is in the {interface.format} format"
-            if interface.format != "tflite"
+            f"{path} is in the {found} format"
+            if found != "tflite"
             else f"{predictor.source} is for {predictor.target.runtime}"
         )
         raise UserError(
             f"{culprit}, and only .tflite models can be tuned", "Give a float .tflite and a TFLite predictor."
         )
+    interface = ask_interface(host, RuntimeOptions(), model_job(path, "tflite", "tflite", None))
+    assert interface is not None
     split = load_data(data, interface.inputs)
     graph = predictor.predict(path, shapes=_shapes(split)).graph
     if any(tensor and tensor.quantization and "int" in tensor.dtype for n in graph.nodes for tensor in n.op.inputs):
@@ -168,9 +172,17 @@ def _timed(device: Device, options: RuntimeOptions, variants: Sequence[Variant],
     original, *others = (with_inputs(Job(0, (each.model,), min_runs=3, warmup_runs=1), sample) for each in variants)
     (found,) = measure(device, options, [original])
     if not isinstance(found, Measurement):
-        raise UserError(f"the model stopped running on {device.spec}: {found}")
-    changes = [Change(0.0, 0.0), *(duel(device, options, original, job) for job in others)]
-    return [replace(v, measured_ms=found.latency_ms * (1 + c.share)) for v, c in zip(variants, changes) if c]
+        raise UserError(f"the original model: {found}")
+    timed = [replace(variants[0], measured_ms=found.latency_ms)]
+    for variant, job in zip(variants[1:], others):
+        try:
+            change = duel(device, options, original, job)
+        except DeviceBusy:
+            raise
+        except UserError:  # it stopped running, so it is no answer
+            continue
+        timed.append(replace(variant, measured_ms=found.latency_ms * (1 + change.share)))
+    return timed
 
 
 def _finalists(trials: Sequence[Trial], goal: str) -> list[list[Trial]]:

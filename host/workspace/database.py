@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from host.errors import UserError
+from predictor import Target
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "workspace.sqlite"
 
 _SCHEMA = """
@@ -52,17 +55,26 @@ CREATE TABLE results (
 ) WITHOUT ROWID;
 CREATE INDEX baselines ON results (cell, committed_s, run) WHERE is_baseline;
 """
+# What brings a workspace from each version to the next. A new one is made at version 1 and then takes these steps too.
+_MIGRATIONS = {
+    # Whether the sweep was started with --fresh, and whether it times kernels for --for, so that either is resumed.
+    1: """
+ALTER TABLE sweeps ADD COLUMN is_fresh INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sweeps ADD COLUMN is_cuts INTEGER NOT NULL DEFAULT 0;
+""",
+}
 
 
 @contextmanager
 def open_database(folder: Path, create: bool = True) -> Iterator[sqlite3.Connection]:
+    """Without `create` it is only read, and an older version is left as it is."""
     path = folder / FILE_NAME
     if not create and not path.is_file():
         raise UserError(f"there is no workspace in {folder}", "Name it with --workspace, or run: lathost sweep")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=60)) as connection:
-            _prepare(connection, path)
+            _prepare(connection, path, VERSION if create else 1)
             yield connection
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError):
@@ -74,14 +86,29 @@ def open_database(folder: Path, create: bool = True) -> Iterator[sqlite3.Connect
         raise UserError(f"cannot use {path}: {error}", next_step) from error
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    if _version(connection) == 0:
+@contextmanager
+def sweeping(folder: Path, target: Target) -> Iterator[None]:
+    """Keeps other sweeps of this target out of the workspace. The lock ends with the process, however that ends."""
+    name = hashlib.sha256(repr(replace(target, device="")).encode()).hexdigest()[:12]
+    # SQLite's is the one file lock that the standard library has on every system.
+    with closing(sqlite3.connect(folder / f"sweep-{name}.lock", timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            cause = f"another sweep of {target} is running in {folder}"
+            raise UserError(cause, "Wait until it ends, or stop it and repeat this command.") from error
+        yield
+
+
+def _prepare(connection: sqlite3.Connection, path: Path, wanted_version: int) -> None:
+    if _version(connection) < wanted_version:
         with connection:
-            connection.execute("BEGIN IMMEDIATE")  # another command may be creating it at this moment
-            if _version(connection) == 0:
-                for statement in _SCHEMA.split(";\n"):
+            connection.execute("BEGIN IMMEDIATE")  # another command may be doing the same at this moment
+            for version in range(_version(connection), wanted_version):
+                for statement in (_MIGRATIONS[version] if version else _SCHEMA).split(";\n"):
                     connection.execute(statement)
-                connection.execute(f"PRAGMA user_version = {VERSION}")
+                connection.execute(f"PRAGMA user_version = {version + 1}")
     if _version(connection) > VERSION:
         cause = f"{path} has format version {_version(connection)}, and this lathost reads up to {VERSION}"
         raise UserError(cause, "Upgrade lathost.")

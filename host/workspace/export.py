@@ -5,8 +5,10 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 from host.catalog import subject
+from host.files import FileKind
 from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE
 from host.terminal import printable
 from host.workspace.samples import Series
@@ -17,6 +19,7 @@ COLUMNS = (
     *("target", "trial", "role", "source", "graph", "latency_ms", "rounds", "clean_rounds", "rounds_ms"),
     *("operators", "inputs", "outputs", "options", "format_version"),
 )
+EXPORT = FileKind("an export", rb"(\xef\xbb\xbf)?" + ",".join(COLUMNS[:4]).encode())
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -41,9 +44,10 @@ def _rows(series: Series) -> Iterator[tuple]:
     for role in (KERNEL, CUT, NETWORK, PACK, PROBE):
         for trial in series.trials(role):
             clean = sum(map(pace.is_clean, trial.rounds))
-            for index, (graph, ms) in enumerate(zip(trial.graphs, trial.latencies_ms(pace))):
+            latencies = [round(ms, 6) for ms in trial.latencies_ms(pace)]
+            for index, (graph, ms) in enumerate(zip_longest(trial.graphs, latencies)):
                 rounds = " ".join(f"{each.latencies_ns[index] / 1e6:.6f}" for each in trial.rounds)
-                timing = round(ms, 6), len(trial.rounds), clean, rounds
+                timing = ms, len(trial.rounds), clean, rounds
                 described = (
                     _kernel(subject(graph, trial.source)) if role in (KERNEL, CUT) and not index else _whole(graph)
                 )

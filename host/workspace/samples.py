@@ -13,21 +13,12 @@ from typing import NamedTuple
 import msgpack
 
 from host.errors import UserError
-from host.measuring.trial import Pace, Round, Trial, undisturbed
+from host.measuring.trial import Outcome, Pace, Round, Trial, undisturbed
 from host.workspace.graphs import pack_graphs, unpack_graphs
 from predictor import Target
 from protocol import Condition, DeviceInfo
 
 _FEWEST_LOADED = 12  # of each source, however low the limit
-
-
-class Outcome(NamedTuple):
-    """One round of one trial: its raw samples, or why it has none."""
-
-    trial: Trial
-    timed: Round | None
-    samples_ns: Sequence[Sequence[int]] = ()
-    error: str | None = None
 
 
 class Sweep(NamedTuple):
@@ -64,32 +55,52 @@ def find_series(connection: sqlite3.Connection, name: str | None) -> Series:
 
 
 class Series:
-    """The sweeps of one target that are fitted together: the newest such series, or with `fresh` a new one."""
+    """The sweeps of one target that are fitted together: the newest such series, or with `fresh` a new one.
+
+    A fresh series whose last sweep was interrupted is taken up again.
+    """
 
     def __init__(self, connection: sqlite3.Connection, target: Target, fresh: bool = False) -> None:
-        self._db, self.target = connection, target
+        self._db, self.target, self.is_fresh = connection, target, fresh
         self._target_id = next((n for n, stored in stored_targets(connection).items() if stored == target), None)
         newest = connection.execute("SELECT max(series) FROM sweeps WHERE target = ?", [self._target_id]).fetchone()[0]
-        self._number = 1 if newest is None else newest + fresh
+        self._number = newest or 1
+        last_is_open = "SELECT is_fresh AND NOT finished FROM sweeps WHERE id IN own ORDER BY id DESC"
+        if newest and fresh and not self._select(last_is_open).fetchone()[0]:
+            self.start_anew()
+
+    def start_anew(self) -> None:
+        self._number += 1
+
+    def go_back_to_finished(self) -> bool:
+        """From the fragment of an interrupted --fresh to the newest series with a whole sweep, if there is one."""
+        query = """SELECT max(series) FROM sweeps WHERE target = ? AND finished
+            AND EXISTS (SELECT 1 FROM trials WHERE sweep = sweeps.id AND role != 'cut')"""
+        newest = self._number
+        self._number = self._db.execute(query, [self._target_id]).fetchone()[0] or newest
+        return self._number != newest
 
     def _select(self, query: str, *values: object) -> sqlite3.Cursor:
         """In the query, `own` is this series' sweeps."""
         own = "WITH own AS (SELECT id FROM sweeps WHERE target = ? AND series = ?) "
         return self._db.execute(own + query, (self._target_id, self._number, *values))
 
-    def interrupted(self) -> Sweep | None:
-        row = self._select("SELECT id, budget_s, spent_s FROM sweeps WHERE id IN own AND NOT finished").fetchone()
+    def interrupted(self, is_cuts: bool = False) -> Sweep | None:
+        """One that stopped before its first batch holds nothing to resume."""
+        query = """SELECT id, budget_s, spent_s FROM sweeps
+            WHERE id IN own AND NOT finished AND spent_s > 0 AND is_cuts = ? ORDER BY id DESC"""
+        row = self._select(query, is_cuts).fetchone()
         return row and Sweep(*row)
 
-    def begin(self, budget_s: float, info: DeviceInfo, finished: bool = False) -> Sweep:
-        """A sweep that begins as `finished` is never resumed."""
+    def begin(self, budget_s: float, info: DeviceInfo, is_cuts: bool = False) -> Sweep:
         with self._db:
             if self._target_id is None:
                 description = json.dumps(dataclasses.asdict(self.target))
                 self._target_id = self._db.execute("INSERT INTO targets VALUES (NULL, ?)", [description]).lastrowid
             now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-            row = self._target_id, self._number, now, json.dumps(dataclasses.asdict(info)), budget_s, finished
-            number = self._db.execute("INSERT INTO sweeps VALUES (NULL, ?, ?, ?, ?, ?, 0, ?)", row).lastrowid
+            row = self._target_id, self._number, now, json.dumps(dataclasses.asdict(info)), budget_s
+            query = "INSERT INTO sweeps VALUES (NULL, ?, ?, ?, ?, ?, 0, 0, ?, ?)"
+            number = self._db.execute(query, (*row, self.is_fresh, is_cuts)).lastrowid
         return Sweep(number or 0, budget_s, 0.0)
 
     def finish(self, sweep: Sweep) -> None:
@@ -111,14 +122,14 @@ class Series:
             row = sweep.id, device_id, spent_s, reference_ns, *sensors
             batch = db.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
             db.execute("UPDATE sweeps SET spent_s = ? WHERE id = ?", (spent_s, sweep.id))
-            for trial, timed, samples_ns, error in outcomes:
+            for trial, timed, results, error in outcomes:
                 if trial.id is None:
                     described = sweep.id, trial.role, trial.source, error, pack_graphs(trial.graphs)
                     trial.id = db.execute("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?)", described).lastrowid
                 if timed:
                     db.execute(
                         "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?)",
-                        (trial.id, batch, msgpack.packb(samples_ns), *timed[1:]),
+                        (trial.id, batch, msgpack.packb([each.samples_ns for each in results]), *timed[1:]),
                     )
 
     def counts(self, role: str) -> dict[str, int]:
@@ -151,6 +162,9 @@ class Series:
                 found[number].rounds.append(Round(latencies, reference_ns, bool(disturbed), cost_ns))
             yield from found.values()
 
+    def trial_ids(self, sweep: Sweep) -> set[int]:
+        return {row[0] for row in self._db.execute("SELECT id FROM trials WHERE sweep = ?", [sweep.id])}
+
     def failures(self) -> dict[str, str]:
         """The families of which no kernel ran, each with one of the reasons."""
         query = "SELECT source, max(error) FROM trials WHERE sweep IN own AND role IN ('kernel', 'cut') GROUP BY source"
@@ -163,6 +177,9 @@ class Series:
     def pace(self) -> Pace:
         query = "SELECT r.reference_ns FROM rounds r JOIN batches b ON r.batch = b.id WHERE sweep IN own"
         return Pace.of([row[0] for row in self._select(query)])
+
+    def starts(self) -> list[str]:
+        return [started for started, _, _ in self.history()]
 
     def history(self) -> list[tuple[str, float, dict]]:
         """Each sweep's start, its seconds, and what the device said of itself."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from host.writers import onnx_proto as encode
 from predictor import ModelError
 from predictor.readers import onnx_proto as proto
-from protocol import Piece
+from protocol import Fill, Piece, piece_bytes
 
 # For each kind of message, the fields that lead to a tensor, with their kinds.
 _PATHS = {
@@ -19,18 +20,40 @@ _PATHS = {
 }
 
 
+# Protobuf's own limit for one message.
+MAX_FILE_BYTES = (2 << 30) - 1
+
+Weights = Callable[[proto.Message], Piece]  # gives what stands for a tensor's external bytes
+
+
 def self_contained(data: Any, path: Path) -> tuple[Piece, ...]:
-    if data.find(encode.field(1, "location")) < 0:
-        return (bytes(data),)
+    def size_only(tensor: proto.Message) -> Piece:
+        return Fill(proto.external_data(tensor, path.parent).size_bytes, "uint8", 0, 0)
+
+    def content(tensor: proto.Message) -> Piece:
+        return proto.external_data(tensor, path.parent).read()
+
     try:
-        return encode.joined(_inlined(memoryview(data), "model", path.parent))
+        _require_fit(len(data))
+        if data.find(encode.field(1, "location")) < 0:
+            return (bytes(data),)
+        _require_fit(sum(map(piece_bytes, _inlined(memoryview(data), "model", size_only))))
+        return encode.joined(_inlined(memoryview(data), "model", content))
     except (proto.Damaged, RecursionError, ValueError) as error:
         raise ModelError(f"{path}: it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _inlined(message: memoryview, kind: str, folder: Path) -> list[Piece]:
+def _require_fit(size_bytes: int) -> None:
+    if size_bytes > MAX_FILE_BYTES:
+        raise ModelError(
+            f"it is {size_bytes / 2**30:.2f} GB with its weights, over the limit of 2 GB for an ONNX model that is "
+            "sent to a device\n  A prediction has no such limit: lathost predict PREDICTOR MODEL"
+        )
+
+
+def _inlined(message: memoryview, kind: str, weights: Weights) -> list[Piece]:
     if kind == "tensor":
         tensor = proto.Message(message)
         if not tensor.integer(proto.TENSOR_LOCATION):
@@ -38,11 +61,11 @@ def _inlined(message: memoryview, kind: str, folder: Path) -> list[Piece]:
         head = encode.repeated(proto.TENSOR_DIMS, tensor.ints(proto.TENSOR_DIMS))
         head += encode.field(proto.TENSOR_TYPE, tensor.integer(proto.TENSOR_TYPE))
         head += encode.field(proto.TENSOR_NAME, tensor.text(proto.TENSOR_NAME))
-        return [head, *encode.nested(proto.TENSOR_RAW, [proto.external_data(tensor, folder)])]
+        return [head, *encode.nested(proto.TENSOR_RAW, [weights(tensor)])]
     pieces: list[Piece] = []
     for number, wire_type, value in proto.fields(message):
         if wire_type == proto.LENGTH_DELIMITED and number in _PATHS[kind]:
-            pieces += encode.nested(number, _inlined(value, _PATHS[kind][number], folder))
+            pieces += encode.nested(number, _inlined(value, _PATHS[kind][number], weights))
         elif wire_type in (proto.VARINT, proto.LENGTH_DELIMITED):
             pieces.append(encode.field(number, value if isinstance(value, int) else bytes(value)))
         else:

@@ -90,3 +90,8 @@ def quantities(op: Operation) -> Quantities:
     named["weight_bytes"] = weight_bytes
     named["bytes"] = activation_bytes + weight_bytes
     return named
+
+
+def kernel_key(op: Operation) -> tuple:
+    """Equal for operations that no predictor can tell apart."""
+    return (family(op), *quantities(op).values())

@@ -11,6 +11,7 @@ from typing import Any, Mapping, Optional, Sequence, Union
 
 from ..errors import ModelError
 from ..graph import Graph
+from . import bundles
 from .request import Request
 
 ModelSource = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
@@ -24,6 +25,8 @@ FORMATS = {
     "nnmeter-ir": (rb"(\xef\xbb\xbf)?\s*{|\xff\xfe(\s\0)*{", "nnmeter_ir"),
 }
 
+# ONNX Runtime's own format holds a graph that is already optimised for one kind of processor.
+ORT_FILE = rb"....ORTM"
 _TO_TFLITE = 'open("model.tflite", "wb").write(tf.lite.TFLiteConverter.{}.convert())'
 _PYTORCH = "a PyTorch file", 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 _KERAS = "a Keras model", _TO_TFLITE.format("from_keras_model(tf.keras.models.load_model(PATH))")
@@ -48,6 +51,8 @@ def model_bytes(source: ModelSource) -> Any:
     if os.path.isfile(os.path.join(source, "saved_model.pb")):
         raise ModelError(f"{os.fspath(source)}: {_needs_export(*_SAVED_MODEL)}")
     try:
+        if bundle := bundles.holder_of(source):
+            return bundles.read_member(bundle, Path(source).relative_to(bundle).parts)
         with open(source, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
     except OSError as error:
@@ -62,10 +67,26 @@ def model_format(data: Any) -> str:
     for pattern, advice in _TO_EXPORT.items():
         if re.match(pattern, head, re.DOTALL):
             raise _needs_export(*advice)
+    if re.match(ORT_FILE, head, re.DOTALL):
+        next_step = "Give the .onnx file that it was made from, or measure it: lathost bench MODEL"
+        raise ModelError(f"it is in ONNX Runtime's own format, which lathost runs but cannot read\n  {next_step}")
+    if inside := bundles.members(data):
+        next_step = f"Name one after the bundle's own path, such as: BUNDLE.task/{inside[0]}"
+        raise ModelError(f"it is a bundle of models: {', '.join(inside)}\n  {next_step}")
     if head.startswith(b"version https://git-lfs"):
         raise ModelError("it is a Git LFS pointer, not the model itself\n  Fetch it: git lfs pull")
     cause = "it is not a model in a format that lathost reads" if head else "it is empty"
     raise ModelError(f"{cause}\n  The formats are: {', '.join(FORMATS)}.")
+
+
+def models_at(path: Union[str, os.PathLike[str]]) -> list[str]:
+    """The path of each model inside a bundle. Any other path stands for itself, even if nothing is there."""
+    name = os.fspath(path)
+    try:
+        inside = bundles.members(model_bytes(name)) if os.path.isfile(name) else []
+    except ModelError:
+        inside = []
+    return [f"{name}/{member}" for member in inside] or [name]
 
 
 def source_name(source: object) -> str:

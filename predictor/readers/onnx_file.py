@@ -8,7 +8,7 @@ from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
 from ..builder import Value
 from ..errors import ModelError
 from ..graph import Graph, Port, Tensor, constant
-from ..lowering.draft import fixed, ints
+from ..lowering.draft import fixed, ints, scalar
 from ..lowering.types import merge_qdq
 from ..operators import quantities
 from ..resolve import MAX_NESTING, decided, fed_inputs
@@ -26,6 +26,7 @@ _OPERATORS = {**onnx_operators.OPERATORS, **onnx_layers.OPERATORS}
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
 # From this IR version on, a weight that is also listed as an input may be replaced by the caller.
 _OVERRIDABLE_FROM = 4
+_SAMPLE_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
 def read(data: Any, request: Request) -> Graph:
@@ -127,9 +128,9 @@ class _File:
         return unlisted(call, node, operands, self.annotations, self.opsets.get(domain, 1))
 
     def _setting(self, value: Value, other: Value) -> Value:
-        """An input that is one whole number, such as a sample rate, is taken to be what it is first compared with."""
+        """An input that is one whole number is taken to be the first audio sample rate that it is compared with."""
         tensor = value.tensor
-        if tensor.size == 1 and tensor.dtype in ("int32", "int64") and other.tensor.is_known and other.tensor.size == 1:
+        if tensor.size == 1 and tensor.dtype in ("int32", "int64") and scalar(other) in _SAMPLE_RATES:
             for index, port in enumerate(self.draft.ports):
                 if port.id == value.id:
                     tensor = tensor._replace(constant=port.tensor.constant or other.tensor.constant)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from pathlib import Path
-from typing import Any, Iterator, Optional
+from typing import Any, Iterator, NamedTuple, Optional
 
 import numpy as np
 
@@ -135,8 +136,21 @@ def declared(info: Message) -> Optional[Tensor]:
     return Tensor(tuple(size if size > 0 else UNKNOWN for size in sizes), dtype_of(tensor.integer(1)))
 
 
-def external_data(proto: Message, folder: Optional[Path], size_bytes: Optional[int] = None) -> bytes:
-    """A tensor's bytes from the file that the model names, which must lie in the model's folder."""
+class Extent(NamedTuple):
+    """Where in another file a tensor's bytes are."""
+
+    path: Path
+    offset: int
+    size_bytes: int
+
+    def read(self) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            return file.read(self.size_bytes)
+
+
+def external_data(proto: Message, folder: Optional[Path], size_bytes: Optional[int] = None) -> Extent:
+    """The file that the model names must lie in the model's folder."""
     entries = {entry.text(1): entry.text(2) for entry in proto.messages(TENSOR_EXTERNAL)}
     location = entries.get("location", "")
     try:
@@ -145,17 +159,14 @@ def external_data(proto: Message, folder: Optional[Path], size_bytes: Optional[i
         offset, path = int(entries.get("offset", 0)), folder / location
         left = path.stat().st_size - offset
         size_bytes = int(entries.get("length", left)) if size_bytes is None else size_bytes
-        if not path.is_file() or not 0 <= size_bytes <= left:
+        if not path.is_file() or not os.access(path, os.R_OK) or offset < 0 or not 0 <= size_bytes <= left:
             raise ValueError
-        with open(path, "rb") as file:
-            file.seek(offset)
-            data = file.read(size_bytes)
     except (OSError, ValueError, OverflowError) as error:
         raise ModelError(
             f"it keeps weights in {location[:200]!r}, which is missing, cut short or outside its folder\n"
             "  Put that file beside the model, and give the model by its path."
         ) from error
-    return data
+    return Extent(path, offset, size_bytes)
 
 
 def stored(proto: Message, folder: Optional[Path]) -> Tensor:
@@ -169,7 +180,7 @@ def stored(proto: Message, folder: Optional[Path]) -> Tensor:
     number = _TYPED_DATA.get(dtype, 5)
     if proto.integer(TENSOR_LOCATION):
         try:
-            data = external_data(proto, folder, tensor.nbytes)
+            data = external_data(proto, folder, tensor.nbytes).read()
         except ModelError:
             if "float" not in dtype:
                 raise

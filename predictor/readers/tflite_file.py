@@ -21,15 +21,20 @@ MAX_RANK = 16  # the runtime's own kernels stop at 8
 
 def read(data: Any, request: Request) -> Graph:
     shapes, signature, _ = request
-    try:
-        file = _File(data)
-        index, aliases = file.entry_point(signature)
-        graph = file.subgraph(index)
-    except (struct.error, RecursionError, *MISFITS) as error:
-        raise ModelError("it is a damaged or incomplete .tflite file\n  Copy or export it again.") from error
+    graph, aliases = read_unresolved(data, signature)
     names = {aliases[port.id]: port.name for port in graph.inputs if port.id in aliases}
     resolved = resolve(graph, {names.get(name, name): shape for name, shape in (shapes or {}).items()})
     return with_computed_shapes(resolved) if replanned(graph) else resolved
+
+
+def read_unresolved(data: Any, signature: Optional[str]) -> tuple[Graph, dict[int, str]]:
+    """The entry point as the file has it, and the names that the signature gives its inputs, by their IDs."""
+    try:
+        file = _File(data)
+        index, aliases = file.entry_point(signature)
+        return file.subgraph(index), aliases
+    except (struct.error, RecursionError, *MISFITS) as error:
+        raise ModelError("it is a damaged or incomplete .tflite file\n  Copy or export it again.") from error
 
 
 def _ints(vector: Any) -> tuple[int, ...]:

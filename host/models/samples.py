@@ -1,4 +1,4 @@
-"""Fits users' arrays to a model's inputs or outputs, makes up inputs, and runs samples on a device."""
+"""Fits users' arrays to a model's inputs or outputs, and runs samples on a device."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ import numpy as np
 
 from host.devices import Device
 from host.errors import UserError
-from host.measuring.bench import to_array
-from host.suites.interface import Interface, Slot
+from host.models.interface import Interface, Slot
 from predictor.graph import UNKNOWN, format_shape
-from protocol import Job, RuntimeOptions
+from protocol import ITEM_BYTES, Array, Job, RuntimeOptions
 
 Sample = dict[str, np.ndarray]  # one run's inputs or outputs, by their slots' first names
 
@@ -30,26 +29,39 @@ def by_slot(arrays: Mapping[str, np.ndarray], slots: Sequence[Slot]) -> tuple[Sa
     return matched, [name or "an array with no name" for name in arrays if name not in known]
 
 
-def fit_inputs(arrays: Mapping[str, np.ndarray], slots: Sequence[Slot], source: object) -> list[Sample]:
-    """An array holds one sample, or several along its first axis. Floats for a quantised input are quantised."""
-    expects = f"The model takes {', '.join(map(str, slots))}, with several samples along the first axis."
+def given_inputs(arrays: Mapping[str, np.ndarray], slots: Sequence[Slot], source: object, expects: str) -> Sample:
+    """The arrays under their inputs' names, and of their types. `expects` is the next step after an error."""
     named, strangers = by_slot(arrays, slots)
     if strangers:
         raise UserError(f"{source} holds {', '.join(strangers)}, and the model has no such input", expects)
-    columns = {}
-    for slot in slots:
-        if slot.name not in named:
-            raise UserError(f"{source} has no array for the input {slot.names[-1]}", expects)
+    given = {}
+    for slot in (slot for slot in slots if slot.name in named):
         array = named[slot.name]
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"{source} has NaN or infinite values for {slot.names[-1]}", "Leave those samples out.")
-        typed = _typed(array, slot)
-        if typed is None or (stack := stacked(typed, slot)) is None:
-            raise UserError(f"{source} has {format_shape(array.shape)} {array.dtype} for {slot.names[-1]}", expects)
+        if (typed := _typed(array, slot)) is None:
+            raise _misfit(array, slot, source, expects)
+        given[slot.name] = typed
+    return given
+
+
+def fit_inputs(arrays: Mapping[str, np.ndarray], slots: Sequence[Slot], source: object) -> list[Sample]:
+    """An array holds one sample, or several along its first axis. Floats for a quantised input are quantised."""
+    expects = f"The model takes {', '.join(map(str, slots))}, with several samples along the first axis."
+    named, columns = given_inputs(arrays, slots, source, expects), {}
+    for slot in slots:
+        if slot.name not in named:
+            raise UserError(f"{source} has no array for the input {slot.names[-1]}", expects)
+        if (stack := stacked(named[slot.name], slot)) is None:
+            raise _misfit(by_slot(arrays, slots)[0][slot.name], slot, source, expects)
         columns[slot.name] = stack
     if len(counts := {len(column) for column in columns.values()}) > 1:
         raise UserError(f"{source} has {min(counts)} samples of one input and {max(counts)} of another", expects)
-    return [dict(zip(columns, row)) for row in zip(*columns.values())]
+    return [dict(zip(columns, map(np.asarray, row))) for row in zip(*columns.values())]
+
+
+def _misfit(array: np.ndarray, slot: Slot, source: object, expects: str) -> UserError:
+    return UserError(f"{source} has {format_shape(array.shape)} {array.dtype} for {slot.names[-1]}", expects)
 
 
 def stacked(array: np.ndarray, slot: Slot) -> np.ndarray | None:
@@ -64,8 +76,8 @@ def stacked(array: np.ndarray, slot: Slot) -> np.ndarray | None:
 
 def _typed(array: np.ndarray, slot: Slot) -> np.ndarray | None:
     """Integers never stand for floats: whether pixels are to be scaled, and how, only the user knows."""
-    if slot.dtype == "string":
-        return None
+    if slot.dtype not in ITEM_BYTES:
+        return array if slot.dtype == "string" and array.dtype.kind in "SU" else None
     array, wanted = slot.quantized(array), np.dtype(slot.dtype)
     if array.dtype.kind == wanted.kind == "f" or array.dtype == wanted:
         return array.astype(wanted, copy=False)
@@ -74,26 +86,11 @@ def _typed(array: np.ndarray, slot: Slot) -> np.ndarray | None:
     return None
 
 
-def made_up(slots: Sequence[Slot]) -> Sample:
-    """The same on every host, as numpy never changes RandomState. Wide integers are mostly indices, so they are 0."""
-    random, sample = np.random.RandomState(0), {}
-    for slot in slots:
-        if UNKNOWN in slot.shape:
-            example = [224 if size == UNKNOWN else size for size in slot.shape]
-            raise UserError(
-                f"the input {slot} has unknown dimensions",
-                f'Give the model `inputs`, or for example: shapes = {{ "{slot.names[-1]}" = {example} }}',
-            )
-        if slot.usual is not None:
-            sample[slot.name] = slot.usual.copy()
-        elif slot.dtype.startswith("float"):
-            sample[slot.name] = random.uniform(0, 1, slot.shape).astype(slot.dtype)
-        elif slot.dtype in ("int8", "uint8", "int16"):
-            bounds = np.iinfo(slot.dtype)
-            sample[slot.name] = random.randint(bounds.min, bounds.max + 1, slot.shape, np.int32).astype(slot.dtype)
-        elif slot.dtype != "string":  # the agent makes up text
-            sample[slot.name] = np.zeros(slot.shape, slot.dtype)
-    return sample
+def to_array(array: np.ndarray) -> Array:
+    if array.dtype.kind in "SU":
+        texts = (item.encode(errors="replace") if isinstance(item, str) else item for item in array.ravel().tolist())
+        return Array("string", array.shape, b"".join(text.replace(b"\0", b" ") + b"\0" for text in texts))
+    return Array(array.dtype.name, array.shape, array.astype(array.dtype.newbyteorder("<")).tobytes())
 
 
 def with_inputs(job: Job, sample: Sample) -> Job:

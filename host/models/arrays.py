@@ -24,11 +24,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     except MemoryError as error:
         raise UserError(f"{path} holds more than fits in memory", "Save fewer samples.") from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} is not a .npz or .npy file of numbers", "Save it with numpy.savez.") from error
+        raise UserError(
+            f"{path} is not a .npz or .npy file of numbers or strings", "Save it with numpy.savez."
+        ) from error
     return arrays
-
-
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """As `read_arrays`, but any lone array has the name "", which stands for a model's only input or output."""
-    arrays = read_arrays(path)
-    return {"": next(iter(arrays.values()))} if len(arrays) == 1 else arrays
