@@ -12,6 +12,7 @@ from .graph import Graph, Operation
 from .latency import KernelModel
 from .operators import family, quantities
 from .operators.row import Quantities
+from .variants import VARIANT
 
 
 class Kernels:
@@ -35,10 +36,13 @@ class Kernels:
             op.quantities = op.quantities or quantities(op)
         self._quantities: list[Quantities] = [op.quantities for op in row_of]
         self._rows_by_family: dict[str, list[int]] = {}
-        # Splitting has labelled them, and a label tells the family.
-        family_of = {name: family(op) for name, op in {op.label: op for op in row_of}.items()}
+        # Splitting has labelled them, and a label tells the family of all but a variant.
+        family_of = {
+            name: family(op) for name, op in {op.label: op for op in row_of if VARIANT not in op.options}.items()
+        }
         for op, row in row_of.items():
-            self._rows_by_family.setdefault(family_of[op.label], []).append(row)
+            name = family(op) if VARIANT in op.options else family_of[op.label]
+            self._rows_by_family.setdefault(name, []).append(row)
         self.weight_bytes = np.array([each["weight_bytes"] for each in self._quantities], float)[self._row]
         self.activation_bytes = np.array([each["activation_bytes"] for each in self._quantities], float)[self._row]
         largest = np.zeros(len(graphs))
@@ -61,7 +65,7 @@ class Kernels:
         return np.bincount(self.graph, values, len(self.absorbed))
 
     def modelled(self, models: Mapping[str, KernelModel]) -> tuple[np.ndarray, np.ndarray]:
-        """Scaled milliseconds, which are NaN for a family with no model, and relative spreads."""
+        """Scaled milliseconds, which are NaN for an unmeasured kernel, and relative spreads."""
         ms, spread = np.full(len(self._quantities), np.nan), np.zeros(len(self._quantities))
         for name, rows in self._rows_by_family.items():
             if name in models:

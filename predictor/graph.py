@@ -51,6 +51,14 @@ class Quantization(NamedTuple):
     scale: float
     zero_point: int = 0
     axis: Optional[int] = None
+    form: str = ""  # how the file stores the values, if not as a sweep does; one of the names below
+    block_size: int = 0  # if each block of this many values along the depth has its own scale
+
+
+# An 8-bit tensor from an ONNX file is int8 here, whatever its sign. A sweep writes unsigned activations and
+# symmetric, signed weights; these are the other forms. PAIRED is signed, between one quantiser and its one reader.
+SIGNED, PAIRED, UNSIGNED, ASYMMETRIC = "signed", "paired", "unsigned", "asymmetric"
+UNKNOWN_FORM = "unknown"  # a .tflite describes it in a way that lathost does not read
 
 
 class Tensor(NamedTuple):

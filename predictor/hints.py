@@ -11,7 +11,7 @@ from .graph import Graph, Operation
 from .latency import KernelModel, parse_term
 from .operators import family, quantities
 from .prediction import Kernel, Prediction
-from .widths import MIXERS, free_widths, rewidened, with_width
+from .widths import MIXERS, Values, free_widths, rewidened, with_width
 
 _WIDTHS = ("filters", "channels")  # the quantities whose tiles are counts of channels
 _LARGEST_CUT = 0.25  # of a layer's channels; more makes another network, not a tidier one
@@ -39,8 +39,8 @@ class Hint(NamedTuple):
         return rewidened(graph, self.channels, self.better)
 
 
-def hints_for(prediction: Prediction, models: Mapping[str, KernelModel]) -> list[Hint]:
-    """The largest saving first."""
+def hints_for(prediction: Prediction, models: Mapping[str, KernelModel], channel_block: int = 0) -> list[Hint]:
+    """The largest saving first. A runtime with a `channel_block` pads any width to a multiple of it."""
     free = free_widths(prediction.graph)
     width_of = {value: width for width, values in free.items() for value in values}
     affected: dict[int, dict[int, Kernel]] = {}
@@ -49,13 +49,14 @@ def hints_for(prediction: Prediction, models: Mapping[str, KernelModel]) -> list
             if value in width_of:
                 affected.setdefault(width_of[value], {})[index] = kernel
     # A correction belongs to one width, and would pass for a step beside the uncorrected ones.
-    used = {kernel.family for kernel in prediction.kernels} & models.keys()
+    held = {kernel.family for kernel in prediction.kernels} & models.keys()
+    used = [name for name in held if not models[name].corrected_only]
     plain = {name: replace(models[name], corrections={}) if models[name].corrections else models[name] for name in used}
-    tiles = sorted({tile for model in plain.values() for tile in _tiles(model)})
+    tiles = sorted({tile + -tile % (channel_block or 1) for model in plain.values() for tile in _tiles(model)})
     found = [
         _hint(width, free[width], kernels, tiles, plain, prediction.latency_ms)
         for width, kernels in affected.items()
-        if all(kernel.latency_ms is not None for kernel in kernels.values())
+        if all(kernel.latency_ms is not None and kernel.family in plain for kernel in kernels.values())
     ]
     return sorted(filter(None, found), key=lambda hint: -hint.saving)
 
@@ -77,7 +78,7 @@ def _alone(ops: Sequence[Operation], models: Mapping[str, KernelModel]) -> np.nd
 
 def _hint(
     width: int,
-    values: set[int],
+    values: Values,
     kernels: Mapping[int, Kernel],
     tiles: Sequence[int],
     models: Mapping[str, KernelModel],
@@ -98,7 +99,9 @@ def _hint(
         return float(inside_ms @ np.divide(changed_ms, alone_ms, out=np.ones(len(nodes)), where=alone_ms > 1e-12))
 
     # A layer that both reads and writes this width would shrink with its square even if there were no tiles.
-    powers = np.array([1 + (node.op.type in MIXERS and {node.inputs[0], *node.outputs} <= values) for node in nodes])
+    powers = np.array(
+        [1 + (node.op.type in MIXERS and {node.inputs[0], *node.outputs} <= values.keys()) for node in nodes]
+    )
     margin = max(_SMALLEST_STEP, float(inside_ms @ spreads) / now_ms)
     times = {other: ms_at(other) for other in narrower}
     steps = [other for other in narrower if times[other] < (1 - margin) * inside_ms @ (other / width) ** powers]

@@ -27,7 +27,7 @@ _FIXED_OUTPUT_SCALES = {
     "L2_NORMALIZATION": _SIGNED_UNIT,
     "LOG_SOFTMAX": {**_UNIT, "int8": Quantization(1 / 16, 127), "uint8": Quantization(1 / 16, 255)},
 }
-_WEIGHT_SCALE = 0.002
+WEIGHT_SCALE = 0.002
 
 # With no integer kernel, these run in float between a DEQUANTIZE and a QUANTIZE.
 FLOAT_ONLY = {
@@ -81,9 +81,9 @@ def _activation(tensor: Tensor, precision: str, scale: Optional[Quantization] = 
 
 def _weights(op: Operation, tensor: Tensor, precision: str) -> Tensor:
     if precision == "uint8":
-        return Tensor(tensor.shape, "uint8", Constant(low=1, high=255), Quantization(_WEIGHT_SCALE, 131))
+        return Tensor(tensor.shape, "uint8", Constant(low=1, high=255), Quantization(WEIGHT_SCALE, 131))
     axis = {"CONV_2D": 0, "TRANSPOSE_CONV": 0, "DEPTHWISE_CONV_2D": 3}.get(op.type)
-    return Tensor(tensor.shape, "int8", Constant(low=-127, high=127), Quantization(_WEIGHT_SCALE, 0, axis))
+    return Tensor(tensor.shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, 0, axis))
 
 
 def _half(tensor: Any) -> Any:
@@ -124,7 +124,7 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
             inputs[index] = _weights(op, tensor, precision)
         elif tensor is not None and index == row.bias:
             axis = None if not weighted or inputs[weighted[0]].quantization.axis is None else 0
-            bias_scale = Quantization(scale.scale * (_WEIGHT_SCALE if weighted else scale.scale), 0, axis)
+            bias_scale = Quantization(scale.scale * (WEIGHT_SCALE if weighted else scale.scale), 0, axis)
             dtype = "int64" if precision == "int16" else "int32"
             inputs[index] = Tensor(tensor.shape, dtype, Constant(low=-500, high=500), bias_scale)
         elif tensor is not None:

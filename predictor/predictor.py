@@ -134,7 +134,7 @@ class Predictor:
 
     def hints(self, prediction: Prediction) -> list[Hint]:
         """Widths in the predicted model that sit badly on this target's tiles, the largest saving first."""
-        return hints_for(prediction, self.kernels)
+        return hints_for(prediction, self.kernels, self.target.channel_block)
 
     def _graph(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> Graph:
         if not isinstance(model, Graph):

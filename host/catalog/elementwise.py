@@ -12,6 +12,7 @@ from predictor.precision import ACTIVATION_SCALES
 
 _CARRIES_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
 _COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
+_WHOLE = ("int32", "int64")
 _UP_TO_FOUR = (1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4)  # several kernels take no higher rank
 
 
@@ -29,8 +30,8 @@ def _binary(operator: str, net: Network, draw: Draw) -> None:
     shape = draw.shape(ranks=_UP_TO_FOUR)
     x, other = draw.feed(net, shape), _partner(draw, shape)
     y: Value | Tensor
-    if x.tensor.dtype == "int32":  # never zero, for the sake of divisions
-        y = Tensor(other, "int32", Constant(low=1, high=9))
+    if x.tensor.dtype in _WHOLE:  # never zero, for the sake of divisions
+        y = Tensor(other, x.tensor.dtype, Constant(low=1, high=9))
     elif x.tensor.dtype == "float32" and draw.chance(0.1 if other == shape else 0.5):
         y = factors(*other)
     else:
@@ -39,7 +40,7 @@ def _binary(operator: str, net: Network, draw: Draw) -> None:
         tiny = ACTIVATION_SCALES[draw.precision]._replace(scale=0.05 / 2 ** draw.uniform(5, 18))
         net.apply(operator, x, net.input(*other, dtype=draw.precision, quantization=tiny))
         return
-    operands = (y, x) if x.tensor.dtype != "int32" and draw.chance(0.15) else (x, y)
+    operands = (y, x) if x.tensor.dtype not in _WHOLE and draw.chance(0.15) else (x, y)
     options = {"activation": draw.activation()} if operator in _CARRIES_ACTIVATION else {}
     net.apply(operator, *operands, dtype="bool" if operator in _COMPARISONS else None, **options)
 

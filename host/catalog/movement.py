@@ -149,7 +149,7 @@ def _gather(operator: str, net: Network, draw: Draw) -> None:
         words, count = draw.size(16, 4000), draw.size(1, 512)
         rows, looked_up = (words, draw.channels(64, 768)), (count, 1) if operator == "GATHER_ND" else (count,)
         # Both ways round, or the fit could take a constant's bytes for the number of indices.
-        learnt = draw.precision != "int32" and draw.chance(0.7)
+        learnt = draw.precision not in ("int32", "int64") and draw.chance(0.7)
         table: Value | Tensor = weights(*rows) if learnt else draw.feed(net, rows)
         indices: Value | Tensor = net.input(*looked_up, dtype="int32") if learnt else _indices(looked_up, words)
         net.apply(operator, *((indices, table) if operator == "EMBEDDING_LOOKUP" else (table, indices)))

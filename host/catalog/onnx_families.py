@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 from host.catalog import ENTRIES, Family
 from host.catalog.draw import Draw
-from host.catalog.planar import glance
+from host.catalog.planar import glance, reorder
 from host.errors import UserError
 from host.writers.onnx_file import SPELLINGS
 from predictor import Network, Target
 from predictor.builder import weights
 from predictor.graph import NO_ID, Graph, Operation, constant, graph_of
+from predictor.lowering.quantization import INTEGER_KERNELS
 from predictor.lowering.runtimes import is_accelerated
 from predictor.lowering.transposes import on_planes
-from predictor.lowering.types import INTEGER_KERNELS, retyped
+from predictor.lowering.types import retyped
 from predictor.operators.planar import PLANAR
+from predictor.precision import convert
 
 # How much each precision is used in ONNX files, roughly. Indices and masks take the rest.
 _SHARES = {"float32": 0.7, "float16": 0.3, "int8": 0.1, "dynamic": 0.03}
@@ -38,7 +40,8 @@ _CONVERSIONS = {
     "DEQUANTIZE": ("int8>float32",),
     "CAST": (
         *("bool>float32", "int32>float32", "int8>float32", "float32>int32", "float32>int8", "float32>bool"),
-        *("bool>int32", "int32>bool"),
+        *("bool>int32", "int32>bool", "int64>float32", "float32>int64", "int64>bool", "bool>int64"),
+        *("int64>int32", "int32>int64"),
     ),
 }
 _HALF_CASTS = ("float32>float16", "float16>float32")
@@ -77,6 +80,16 @@ class OnnxFamily(Family):
         if self.entry.operator == "PRELU" and self.precision == "float32":  # it branches on each value's sign
             return _following(graphs[0].nodes[-1].op, False, True), _following(graphs[0].nodes[-1].op, False, False)
         return graphs
+
+
+def with_and_without(op: Operation) -> tuple[Graph, Graph]:
+    """The two graphs whose difference in time is that of this int8 REORDER."""
+    graphs = []
+    for counted in (True, False):
+        net = Network()
+        reorder(counted, net, op.inputs[0].shape, op.options["packs"])
+        graphs.append(convert(graph_of(*net.nodes), "int8"))
+    return _with_dead_end(graphs[0]), graphs[1]
 
 
 def _halved(graph: Graph) -> Graph:
@@ -143,6 +156,7 @@ def onnx_families(target: Target, asked: Collection[str]) -> list[Family]:
             kinds = [*_CONVERSIONS[operator], *(_HALF_CASTS if operator == "CAST" else ())]
         else:
             kinds = [kind for kind in own if kind in ("float32", "int32", "bool")]
+            kinds += ["int64"] * ("int32" in own)
             kinds += ["float16"] * ("float32" in own) + ["dynamic"] * (operator in ("FULLY_CONNECTED", *_CONVOLUTIONS))
             kinds += ["int8"] * (operator in (*INTEGER_KERNELS, "REORDER") or ("int8" in own and entry.share >= 0.001))
         wanted = (kind for kind in kinds if set(kind.split(">")) & {*_SHARES} - {"float32"} <= {*precisions})

@@ -69,15 +69,18 @@ def glance(net: Network, x: Value) -> Value:
 
 
 def _reorder(counted: bool, net: Network, draw: Draw) -> None:
-    """Two networks that differ in one change of layout. The runtime makes that itself, so its node is a dead end."""
     channels, packs = 4 * draw.typical(2, 12, 300), draw.chance(0.5)
-    image = draw.image(channels, 3e6)
+    reorder(counted, net, draw.image(channels, 3e6), packs)
+
+
+def reorder(counted: bool, net: Network, image: Shape, packs: bool) -> None:
+    """Two networks that differ in one change of layout. The runtime makes that itself, so its node is a dead end."""
     if packs:
         x = net.input(*image)
         glance(net, x)
         net.depthwise(net.input(*image) if counted else x, 1, (image[1] + 1, image[2]), "relu", padding="valid")
     else:
-        x = net.conv(net.input(*image[:3], 1), channels)
+        x = net.conv(net.input(*image[:3], 1), image[3])
         glance(net, x)
     if counted:
         op = Operation("REORDER", (x.tensor,), (x.tensor,), {"packs": packs})

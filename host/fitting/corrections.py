@@ -53,7 +53,8 @@ def corrected(model: KernelModel, samples: Sequence[Sample]) -> KernelModel:
     for sample, ms in zip(samples, modelled.tolist()):
         # What is far below the call's own time cannot be measured well enough to overrule a sweep.
         noise_ms = 0.0 if model.corrected_only else 0.1 * max(sample.measured_ms - sample.ms, 0)
-        factor = (max(sample.ms, 0) + noise_ms) / (ms + noise_ms) if ms > 0 else 1.0
+        larger_ms = max(sample.ms, ms)
+        factor = 1 + (max(sample.ms, 0) / ms - 1) * larger_ms / (larger_ms + noise_ms) if ms > 0 else 1.0
         key = tuple(_exactly(sample.quantities[name]) for name in names)
         seen.setdefault(key, {}).setdefault(sample.quantities["bytes"], []).append(factor)
     corrections = dict(model.corrections)

@@ -17,7 +17,7 @@ from host.fitting.corrections import extend
 from host.fitting.fusions import fusion_rules
 from host.fitting.joint import fit_jointly
 from host.fitting.launches import with_launches
-from host.fitting.layouts import lowered_networks, lowered_samples
+from host.fitting.layouts import TRANSPOSING, lowered_networks, lowered_samples
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.scores import score
 from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial, with_clean_rounds
@@ -86,7 +86,7 @@ def fit(series: Series, effort: Effort = FULL) -> Predictor:
         predictor = Predictor(
             series.target, whole.kernels, rules, whole.context, _hot_slowdown(batches, pace), evidence
         )
-        return extend(predictor, samples_of(series.trials(CUT), pace, invoke_ms, predictor))
+        return with_cuts(predictor, series.trials(CUT), pace, invoke_ms)
 
 
 def _fit_packs(series: Series) -> Predictor:
@@ -103,7 +103,16 @@ def _fit_packs(series: Series) -> Predictor:
         "unsupported": sorted(series.failures()),
     }
     predictor = Predictor(series.target, joint.kernels, joint.rules, joint.context, None, evidence)
-    return extend(predictor, samples_of(series.trials(CUT), pace, evidence["call_ms"], predictor))
+    return with_cuts(predictor, series.trials(CUT), pace, evidence["call_ms"])
+
+
+def with_cuts(predictor: Predictor, cuts: Iterable[Trial], pace: Pace, invoke_ms: float) -> Predictor:
+    """Transposes come first, since their time is taken from that of the kernels that have them at their edges."""
+    cuts = list(cuts)
+    for is_edge in (True, False):
+        trials = [trial for trial in cuts if (trial.source == TRANSPOSING) == is_edge]
+        predictor = extend(predictor, samples_of(trials, pace, invoke_ms, predictor))
+    return predictor
 
 
 def samples_of(

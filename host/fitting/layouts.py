@@ -19,6 +19,9 @@ from predictor.operators import family, quantities
 from predictor.operators.planar import PLANAR
 
 _CALL = "CALL/float32"
+# In int8 a change of layout is a whole transpose. At some sizes, such as planes of 4096 bytes, it is several times
+# slower than the fit says, so `sweep --for` times those that a model has.
+TRANSPOSING = "REORDER/int8"
 # The families that stand for the edges, with how many regions each may have beyond its first.
 _EDGES = {"CALL": 0, "REORDER": 12}
 

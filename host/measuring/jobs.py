@@ -29,7 +29,8 @@ def is_scarce(model_format: str, budget_s: float, job_s: float) -> bool:
 def graph_job(graph: Graph, model_format: str, burst_ms: float = 0.4, max_runs: int = 24) -> Job:
     """Short bursts are enough, since a kernel's next round tells more than its next run."""
     largest = max((sum(t.nbytes for t in (*n.op.inputs, *n.op.outputs) if t) for n in graph.nodes), default=0)
-    inputs = _positive_inputs(graph) if graph.nodes[0].op.type in _POSITIVE_ONLY else {}
+    needs_positive = model_format == "tflite" and graph.nodes[0].op.type in _POSITIVE_ONLY
+    inputs = _positive_inputs(graph) if needs_positive else {}
     warmup = _WARMUP.get(model_format, (0, 0.0))
     pieces = write_model(graph, model_format)
     return Job(0, pieces, burst_ms, 2, max_runs, *warmup, inputs=inputs, activation_bytes=largest)

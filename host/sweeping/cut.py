@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from host.measuring.alone import can_run_alone
-from predictor import Kernel
-from predictor.graph import Operation, Tensor
-from predictor.operators import OPERATORS, kernel_key
+from host.catalog.onnx_families import with_and_without
+from host.fitting.layouts import TRANSPOSING
+from host.measuring.alone import alone, can_run_alone
+from predictor import Kernel, Target
+from predictor.graph import Graph, Operation, Tensor
+from predictor.lowering import lower
+from predictor.operators import OPERATORS, family, kernel_key, precision
 from predictor.resolve import MISFITS, reshaped
+from predictor.variants import ATTRIBUTES
 
 # Each side of an image, or the length of a sequence, is also timed at these multiples.
 _NEIGHBOURS = (0.5, 1.5)
@@ -20,13 +24,27 @@ def own_kernels(kernels: Iterable[Kernel]) -> list[Operation]:
     return _distinct(
         kernel.node.op
         for kernel in ordered
-        if can_run_alone(kernel.node.op) or (kernel.latency_ms is None and _is_view(kernel.node.op))
+        if can_run_alone(kernel.node.op)
+        or kernel.family == TRANSPOSING
+        or (kernel.latency_ms is None and _is_view(kernel.node.op))
     )
 
 
 def with_neighbours(own: list[Operation]) -> list[Operation]:
     """Those given come first."""
     return _distinct([*own, *(neighbour for op in own for neighbour in _neighbours(op))])
+
+
+def with_edges(ops: list[Operation], target: Target) -> list[Operation]:
+    """Adds the transposes that each kernel has at its edges when it runs alone, whose time is taken from its own."""
+    if target.model_format != "onnx":
+        return ops
+    lowered = (lower(alone(op), target) for op in ops if precision(op) == "int8" and op.type != "REORDER")
+    return _distinct([*ops, *(node.op for graph in lowered for node in graph.nodes if family(node.op) == TRANSPOSING)])
+
+
+def graphs_of(op: Operation) -> tuple[Graph, ...]:
+    return with_and_without(op) if family(op) == TRANSPOSING else (alone(op),)
 
 
 def _is_view(op: Operation) -> bool:
@@ -41,7 +59,7 @@ def _distinct(ops: Iterable[Operation]) -> list[Operation]:
 
 
 def _neighbours(op: Operation) -> Iterator[Operation]:
-    for factor in _NEIGHBOURS:
+    for factor in () if ATTRIBUTES in op.options else _NEIGHBOURS:
         try:
             neighbour = reshaped(op, tuple(tensor and _scaled(tensor, factor) for tensor in op.inputs))
         except MISFITS:

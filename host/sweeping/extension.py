@@ -9,16 +9,14 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from host.catalog import subject
-from host.fitting.corrections import extend
-from host.fitting.fit import samples_of
-from host.measuring.alone import alone
+from host.fitting.fit import with_cuts
 from host.measuring.jobs import SLOW_LOAD_S, graph_job
 from host.measuring.repeats import KERNELS, Effort, Repeats
 from host.measuring.rounds import Task
 from host.measuring.targets import evidence_ms
 from host.measuring.trial import CUT, Trial
 from host.sweeping.compiles import compiled_job
-from host.sweeping.cut import own_kernels, with_neighbours
+from host.sweeping.cut import graphs_of, own_kernels, with_edges, with_neighbours
 from host.sweeping.sweep import Bench, check_reference
 from host.terminal import printable, say
 from host.workspace import Sweep
@@ -45,7 +43,8 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     reference_ms = evidence_ms(predictor, "reference_ms")
     job_s = check_reference(bench, (reference_ms or float("inf")) * 1e6)
     own = own_kernels(kernel for graph in graphs for kernel in predictor.predict(graph, partial=True).kernels)
-    tasks = [_task(op, predictor.target.model_format, job_s) for op in with_neighbours(own)]
+    target = predictor.target
+    tasks = [_task(op, target.model_format, job_s) for op in with_edges(with_neighbours(own), target)]
     budget_s = budget_s or _BUDGET_S * max(len(graphs) / _MODELS_PER_BUDGET, 1)
     stored = _resumed(bench, tasks) or bench.series.begin(budget_s, bench.devices[0].info, is_cuts=True)
     say(f"Timing {len(tasks)} kernels cut from the model{'s' * (len(graphs) != 1)} on {bench.devices[0].spec}.")
@@ -57,7 +56,7 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     _time(bench, repeats, tasks, stored, budget_s)
     timed = [replace(task.trial, rounds=rounds) for task in tasks if (rounds := repeats.usable_rounds(task.trial))]
     call_ms = evidence_ms(predictor, "call_ms") or predictor.context.invoke_ms
-    extended = extend(predictor, samples_of(timed, repeats.drifted_pace, call_ms, predictor))
+    extended = with_cuts(predictor, timed, repeats.drifted_pace, call_ms)
 
     own_tasks = tasks[: len(own)]
     postponed = {
@@ -74,15 +73,15 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
 
 
 def _task(op: Operation, model_format: str, job_s: float) -> Task:
-    trial = Trial(CUT, family(op), (alone(op),))
+    trial = Trial(CUT, family(op), graphs_of(op))
     try:
-        compiles = job_s >= SLOW_LOAD_S
-        job = (
-            compiled_job(trial.graphs[0], model_format, job_s) if compiles else graph_job(trial.graphs[0], model_format)
-        )
+        jobs = [
+            compiled_job(graph, model_format, job_s) if job_s >= SLOW_LOAD_S else graph_job(graph, model_format)
+            for graph in trial.graphs
+        ]
     except Unwritable as error:
         return Task(trial, [], 0.0, error=str(error))
-    return Task(trial, [job], job_s)
+    return Task(trial, jobs, job_s * len(jobs))
 
 
 def _resumed(bench: Bench, tasks: Sequence[Task]) -> Sweep | None:

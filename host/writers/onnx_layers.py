@@ -54,8 +54,10 @@ def _bias(file: File, bias: Operand | None) -> str | None:
 
 def _dynamic(file: File, type: str, x: Operand, weights: Operand, shape: Shape, **attributes: Any) -> str:
     integers, scale, zero = file.add_all("DynamicQuantizeLinear", 3, x)
-    stored = file.stored(weights.tensor, shape, "int8")
-    product = file.add(type, integers, stored, zero, file.literal(0, "int8"), **attributes)
+    stored, weight_zero = file.integer_weights(weights.tensor, shape)
+    product = file.add(
+        type, integers, stored, zero, file.literal(weight_zero.item(), weight_zero.dtype.name), **attributes
+    )
     scales = file.add("Mul", scale, file.literal(0.002, "float32"))
     return file.add("Mul", file.add("Cast", product, to=CODES["float32"]), scales)
 
@@ -120,7 +122,7 @@ def _dense(file: File, op: Operation, x: Operand, matrix: Operand, bias: Operand
         x = x._replace(name=file.add("Reshape", x, file.literal((*out[:-1], depth))))
     if precision(op) == "dynamic":
         product = _dynamic(file, "MatMulInteger", x, matrix, (depth, units))
-    elif len(out) == 2:
+    elif len(out) == 2 and "as_matmul" not in op.options:
         return file.add("Gemm", x, _matrix(file, matrix, (units, depth)), _bias(file, bias), transB=1)
     elif op.outputs[0].quantization:  # an Add after it would keep the product from being an integer kernel
         return file.add("MatMul", x, _matrix(file, matrix, (depth, units), 1))

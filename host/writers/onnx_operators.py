@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from host.writers import Unwritable
-from host.writers.onnx_proto import CODES, stored_as
+from host.writers.onnx_proto import CODES
 from predictor.graph import Operation, Tensor
 from predictor.operators.movement import strided_index
 from predictor.readers.onnx_operators import BINARY, COMPARISONS, REDUCTIONS, UNARY
+from predictor.readers.onnx_proto import type_in_file
 
 if TYPE_CHECKING:
     from host.writers.onnx_file import File
@@ -128,7 +129,7 @@ OPERATORS: dict[str, Spelling] = {
     "RSQRT": lambda file, op, x: file.add("Reciprocal", file.add("Sqrt", x)),
     "SWISH": lambda file, op, x: file.add("Mul", x, file.add("Sigmoid", x)),
     "GELU": _gelu,
-    "CAST": lambda file, op, x: file.add("Cast", x, to=CODES[stored_as(op.outputs[0].dtype)]),
+    "CAST": lambda file, op, x: file.add("Cast", x, to=CODES[type_in_file(op.outputs[0])]),
     "SOFTMAX": _renamed("Softmax"),
     "LOG_SOFTMAX": _renamed("LogSoftmax"),
     "TOPK_V2": _top,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+from host.writers import Unwritable
 from predictor.graph import Shape
 from predictor.readers import onnx_proto as proto
 from protocol import Piece, piece_bytes
@@ -13,9 +14,12 @@ from protocol import Piece, piece_bytes
 CODES = {name: code for code, name in proto.DTYPES.items()}
 
 
-def stored_as(dtype: str) -> str:
-    """8-bit activations are unsigned, which x86 needs for its integer kernels and every other device takes."""
-    return "uint8" if dtype == "int8" else dtype
+class Node(NamedTuple):
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: list[bytes]  # encoded
+    domain: str = ""
 
 
 def varint(value: int) -> bytes:
@@ -64,13 +68,19 @@ def node(type: str, inputs: Iterable[str], outputs: Iterable[str], attributes: I
     return field(proto.GRAPH_NODE, names + kind + repeated(proto.NODE_ATTRIBUTE, attributes))
 
 
+def _code(dtype: str) -> int:
+    if dtype not in CODES:
+        raise Unwritable(f"lathost cannot write the type {dtype} as ONNX")
+    return CODES[dtype]
+
+
 def value_info(name: str, dtype: str, shape: Shape) -> bytes:
     dimensions = repeated(1, (field(1, size) for size in shape))
-    return field(1, name) + field(2, field(1, field(1, CODES[dtype]) + field(2, dimensions)))
+    return field(1, name) + field(2, field(1, field(1, _code(dtype)) + field(2, dimensions)))
 
 
 def initializer(name: str, dtype: str, shape: Shape, data: Piece) -> list[Piece]:
-    head = repeated(proto.TENSOR_DIMS, shape) + field(proto.TENSOR_TYPE, CODES[dtype]) + field(proto.TENSOR_NAME, name)
+    head = repeated(proto.TENSOR_DIMS, shape) + field(proto.TENSOR_TYPE, _code(dtype)) + field(proto.TENSOR_NAME, name)
     return nested(proto.GRAPH_INITIALIZER, [head, *nested(proto.TENSOR_RAW, [data])])
 
 

@@ -13,11 +13,21 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
-from host.writers import Unwritable
+from host.writers import Unwritable, fill_for
 from host.writers.tflite_operators import FIRST_VERSIONS, options_table, write_options, write_sparsity
 from predictor.builder import Network
-from predictor.graph import NO_ID, UNKNOWN, Graph, Operation, Quantization, Tensor, constant
-from predictor.readers.tflite_options import DTYPES, OPERATOR_NAMES, TABLE_NAMES
+from predictor.graph import NO_ID, UNKNOWN, UNKNOWN_FORM, Constant, Graph, Operation, Quantization, Tensor, constant
+from predictor.readers.tflite_options import (
+    BLOCK_SCALES_FIELD,
+    BLOCK_SIZE_FIELD,
+    BLOCK_ZERO_POINTS_FIELD,
+    BLOCKWISE,
+    DTYPES,
+    OPERATOR_NAMES,
+    REDUCED_PRECISION,
+    TABLE_NAMES,
+)
+from predictor.variants import FLOAT16_ARITHMETIC, differences
 from protocol import Fill, Piece, piece_bytes
 
 _DTYPE_CODES = {name: code for code, name in DTYPES.items()}
@@ -26,6 +36,7 @@ _TABLE_CODES = {name: code for code, name in TABLE_NAMES.items()}
 _CUSTOM_OPERATORS = ("TFLite_Detection_PostProcess",)
 _ALIGNMENT = 16  # what the schema asks of a buffer's data
 _SCHEMA_VERSION = 3
+_MOST_CUSTOM_BYTES = 1024  # those of a detector's post-processing take 250
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
@@ -46,6 +57,11 @@ def _with_flatten(graph: Graph) -> Graph:
     return Graph((*graph.nodes, *net.nodes), ports, (*graph.outputs, flat.id))
 
 
+def _block_scales(weights: Tensor, block_size: int) -> Tensor:
+    *rows, depth = weights.shape
+    return Tensor((*rows, -(-depth // block_size)), "float16", Constant(low=0.002, high=0.02))
+
+
 class _File:
     def __init__(self) -> None:
         self.builder = flatbuffers.Builder(2048)
@@ -64,6 +80,8 @@ class _File:
     def finish(self, graph: Graph) -> tuple[Piece, ...]:
         builder = self.builder
         self.subgraph(graph)
+        in_float16 = any(FLOAT16_ARITHMETIC in differences(node.op) for node in graph.nodes)
+        metadata = self._metadata(REDUCED_PRECISION, b"fp16accfp16") if in_float16 else 0
         codes = builder.CreateVectorOfTables([self._code(*key) for key in self.codes])
         subgraphs, buffers = builder.CreateVectorOfTables(self.subgraphs), builder.CreateVectorOfTables(self.buffers)
         tflite.ModelStart(builder)
@@ -71,6 +89,7 @@ class _File:
         tflite.ModelAddOperatorCodes(builder, codes)
         tflite.ModelAddSubgraphs(builder, subgraphs)
         tflite.ModelAddBuffers(builder, buffers)
+        tflite.ModelAddMetadata(builder, metadata)
         builder.Finish(builder.EndObject(), b"TFL3")
         # XNNPACK's kernels may read a little past the end of a tensor.
         return (bytes(builder.Output()), *self.tail, bytes(128))
@@ -83,7 +102,9 @@ class _File:
         operators: list[int] = []
 
         def add(tensor: Tensor, name: str = "") -> int:
-            tensors.append(self._tensor(tensor, name))
+            block_size = tensor.quantization.block_size if tensor.quantization else 0
+            blocks = self._blocks(add(_block_scales(tensor, block_size)), block_size) if block_size else 0
+            tensors.append(self._tensor(tensor, name, blocks))
             return len(tensors) - 1
 
         def fixed(tensor: Tensor | None) -> int:
@@ -135,13 +156,10 @@ class _File:
         values = tensor.constant
         if values is None:
             return 0
-        piece: Piece
-        if values.data is not None:
-            piece = bytes(values.data)
-        elif tensor.dtype == "int4":
-            piece = Fill((tensor.size + 1) // 2, "uint8", 0, 255, len(self.buffers))
-        else:
-            piece = Fill(tensor.size, tensor.dtype, values.low, values.high, len(self.buffers))
+        made_up = values.data is None
+        return self._buffer_of(fill_for(tensor, tensor.dtype, len(self.buffers)) if made_up else bytes(values.data))
+
+    def _buffer_of(self, piece: Piece) -> int:
         data = self._in_tail(piece, piece_bytes(piece))
         tflite.BufferStart(self.builder)
         tflite.BufferAddData(self.builder, data)
@@ -150,7 +168,7 @@ class _File:
 
     def _scales(self, quantization: Quantization, count: int) -> int:
         if (quantization, count) not in self.scales:
-            scale, zero_point, axis = quantization
+            scale, zero_point, axis, *_ = quantization
             if count > 1:
                 scales = self._in_tail(Fill(count, "float32", scale, scale), count)
                 zero_points = self._in_tail(Fill(count, "int64", zero_point, zero_point), count)
@@ -164,7 +182,30 @@ class _File:
             self.scales[quantization, count] = self.builder.EndObject()
         return self.scales[quantization, count]
 
-    def _tensor(self, tensor: Tensor, name: str) -> int:
+    def _blocks(self, scales_index: int, block_size: int) -> int:
+        """Quantisation parameters whose scales are a tensor of their own. The schema package predates the table."""
+        builder = self.builder
+        builder.StartObject(3)
+        builder.PrependInt32Slot(BLOCK_SCALES_FIELD, scales_index, 0)
+        builder.PrependInt32Slot(BLOCK_ZERO_POINTS_FIELD, -1, 0)
+        builder.PrependInt32Slot(BLOCK_SIZE_FIELD, block_size, 0)
+        details = builder.EndObject()
+        tflite.QuantizationParametersStart(builder)
+        tflite.QuantizationParametersAddDetailsType(builder, BLOCKWISE)
+        tflite.QuantizationParametersAddDetails(builder, details)
+        return builder.EndObject()
+
+    def _metadata(self, name: bytes, content: bytes) -> int:
+        buffer, text = self._buffer_of(content), self.builder.CreateString(name)
+        tflite.MetadataStart(self.builder)
+        tflite.MetadataAddName(self.builder, text)
+        tflite.MetadataAddBuffer(self.builder, buffer)
+        return self.builder.CreateVectorOfTables([self.builder.EndObject()])
+
+    def _tensor(self, tensor: Tensor, name: str, blocks: int = 0) -> int:
+        """`blocks` are its quantisation parameters, if it has a scale for each block."""
+        if tensor.dtype not in _DTYPE_CODES or (tensor.quantization and tensor.quantization.form == UNKNOWN_FORM):
+            raise Unwritable(f"lathost cannot write this kind of {tensor.dtype} tensor for TFLite")
         anonymous = not name and tensor.constant is None
         if anonymous and tensor in self.activations:
             return self.activations[tensor]
@@ -172,9 +213,9 @@ class _File:
         known = tuple(map(abs, tensor.shape))  # the schema has 1 for an unknown dimension here, and -1 in the signature
         shape, buffer, text = self._ints(known), self._buffer(tensor), name and builder.CreateString(name)
         signature = 0 if known == tensor.shape else self._ints(tensor.shape)
-        scales = quantization and self._scales(
-            quantization, 1 if quantization.axis is None else tensor.shape[quantization.axis]
-        )
+        scales = blocks
+        if quantization and not blocks:
+            scales = self._scales(quantization, 1 if quantization.axis is None else tensor.shape[quantization.axis])
         sparsity = tensor.constant and tensor.constant.sparsity and write_sparsity(builder, tensor.constant.sparsity)
         tflite.TensorStart(builder)
         tflite.TensorAddShape(builder, shape)
@@ -202,6 +243,8 @@ class _File:
         table = options_table(op)
         options = write_options(builder, op, table, self.subgraph) if table else 0
         custom = flexbuffers.Dumps(dict(op.options)) if generated_custom else native.get("custom_options")
+        if custom is not None and len(custom) > _MOST_CUSTOM_BYTES:
+            raise Unwritable(f"{op.type} has so large options that they may hold weights, which are never sent")
         custom_options = 0 if custom is None else builder.CreateByteVector(bytes(custom))
         vectors = self._ints(inputs), self._ints(outputs), self._ints(inner) if inner else 0
         tflite.OperatorStart(builder)

@@ -22,10 +22,22 @@ _CLAMPED = LINEAR | {"ADD", "SUB", "MUL", "DIV", "MAX_POOL_2D", "AVERAGE_POOL_2D
 
 
 def for_tflite(graph: Graph) -> Graph:
+    if any(_rule_of(node.op) for node in graph.nodes):
+        graph = rewrite(graph, _by_rule)
     graph = retyped(graph, {"float16": "float32", "float64": "float32", "int64": "int32"})
     graph = fold(recognise(graph, ("HARD_SWISH", "GELU", "LAYER_NORM")), _LINEAR, _CLAMPED)
     graph = fold(rewrite(graph, _spell_out), (), _CLAMPED)
     return as_pixels(graph) if graph.form == "planes" else graph
+
+
+def _rule_of(op: Operation) -> Any:
+    return (op.native or {}).get("rule")
+
+
+def _by_rule(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    """What is a variant to an ONNX runtime becomes ordinary operators, where TFLite has any that do its job."""
+    rule = _rule_of(op)
+    return rule(draft, operands) if rule else None
 
 
 def _spell_out(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:

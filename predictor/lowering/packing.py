@@ -14,7 +14,9 @@ from ..graph import NO_ID, Constant, Graph, Operation
 from ..operators import OPERATORS, precision, quantities
 from ..operators.planar import PLANAR
 from ..target import Target
+from ..variants import VARIANT
 from .draft import Draft, rewrite
+from .quantization import stays_in_float
 from .transposes import POINTWISE, WINDOWS
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -43,7 +45,7 @@ Policy = Callable[[Operation, Arrival, int], Layouts]
 def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     """ONNX Runtime's float kernels on a CPU, whose channels go in blocks as wide as a vector."""
     channels, packed = op.inputs[0].shape[-1:], all(arrival.packed)
-    if "line" in op.options or "overridable" in op.options:
+    if "line" in op.options or "overridable" in op.options or VARIANT in op.options:
         packed = False
     elif op.type in _CONVOLUTIONS:
         filters, _, _, depth = op.inputs[1].shape
@@ -86,6 +88,8 @@ def _wherever_possible(op: Operation, arrival: Arrival, block: int) -> Layouts:
 def _policy(op: Operation, target: Target) -> Optional[Policy]:
     """None where the runtime keeps the file's layout."""
     provider = target.settings.get("provider", "cpu").lower()
+    if stays_in_float(op, target):
+        return _in_blocks if op.type in WINDOWS else _wherever_possible
     if target.runtime != "onnxruntime" or provider == "tensorrt" or (provider == "cpu" and precision(op) == "int8"):
         return _wherever_possible
     return _in_blocks if provider == "cpu" and target.channel_block and precision(op) == "float32" else None
@@ -138,6 +142,10 @@ class _Packer:
             self._packed.update([made.id] * packed)
         return self._twins[value.id, as_pixels]
 
+    def _is_view(self, op: Operation, layouts: Layouts) -> bool:
+        shares_memory = layouts == _PLAIN and self._target.runtime == "openvino" and _is_contiguous(op)
+        return op.type == "RESHAPE" or shares_memory
+
     def step(self, draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
         if op.type == "REORDER":
             return [Value(operands[0].id, op.inputs[0] if op.options["packs"] else op.outputs[0])]
@@ -156,7 +164,7 @@ class _Packer:
             op = op.replace(type=PLANAR + op.type)
         elif policy is _in_blocks and layouts == _PACKED and op.type == "CONV_2D":
             op = _in_whole_blocks(op, self._target.channel_block)
-        elif op.type == "RESHAPE" or (layouts == _PLAIN and self._target.runtime == "openvino" and _is_contiguous(op)):
+        elif VARIANT not in op.options and self._is_view(op, layouts):
             op = _as_view(op)
         results = draft.place(op, [self.in_layout(draft, v, layouts.takes_packed and v in computed) for v in operands])
         self._packed.update(value.id for value in results if layouts.gives_packed)

@@ -11,8 +11,9 @@ from .draft import holds, rewrite
 from .folding import LINEAR, fold
 from .idioms import IDIOMS, recognise
 from .packing import pack
+from .quantization import is_x86, with_forms_as_variants
 from .transposes import as_planes, merge_transposes
-from .types import retyped
+from .types import retyped, with_narrow_indices
 
 
 def spelled(name: str) -> tuple[str, str]:
@@ -21,23 +22,24 @@ def spelled(name: str) -> tuple[str, str]:
 
 
 def is_accelerated(target: Target) -> bool:
-    """A GPU or an NPU computes in float16 where the model does, while a CPU widens it."""
+    """A GPU or an NPU computes in float16 where the model does, while an x86 processor widens it."""
     return any(target.settings.get(name, "cpu").lower() != "cpu" for name in ("provider", "device"))
 
 
 def in_half_precision(graph: Graph) -> Graph:
     """ONNX has no float16 weights apart from float16 arithmetic, so a graph with the one gets the other."""
-    halved = any(t and t.constant and t.constant.origin for node in graph.nodes for t in node.op.inputs)
+    origins = (t.constant.origin for node in graph.nodes for t in node.op.inputs if t and t.constant)
+    halved = any(origin and origin.inputs[0].dtype == "float16" for origin in origins)
     return retyped(graph, {"float32": "float16"}) if halved else graph
 
 
 def for_onnx_runtime(graph: Graph, target: Target, rules: Collection[FusionRule]) -> Graph:
-    types = {"int64": "int32", "uint8": "int8", "float64": "float32"}
+    types = {"uint8": "int8"}
     if is_accelerated(target):
         graph = in_half_precision(graph)
-    else:
+    elif is_x86(target):  # other processors may have kernels for float16
         types["float16"] = "float32"
-    graph = retyped(as_planes(graph), types)
+    graph = with_forms_as_variants(with_narrow_indices(retyped(as_planes(graph), types)), target)
     if len(graph.nodes) > 1:
         fused = {rule.pattern for rule in rules if rule.verdict == FUSED}
         graph = recognise(graph, [name for name in IDIOMS if spelled(name) in fused])

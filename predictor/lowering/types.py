@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Mapping, Optional
+from typing import Any, Mapping
 
 from ..builder import Value
-from ..graph import NO_ID, Constant, Graph, Node, Operation, Tensor, constant, graph_of
-from ..precision import ACTIVATION_SCALES, convert
-from .draft import Draft, fixed, holds, rewrite
+from ..graph import Constant, Graph, Operation, Tensor, constant
+from ..operators import precision
+from ..variants import ATTRIBUTES
+from .draft import Draft, rewrite
 
-# Between a DEQUANTIZE and a QUANTIZE, these run as one integer kernel. Any other runs in float, as written.
-INTEGER_KERNELS = frozenset(
-    {
-        *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "ADD", "MUL", "LOGISTIC", "LEAKY_RELU"),
-        *("SOFTMAX", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "CONCATENATION", "GATHER"),
-        *("RESHAPE", "TRANSPOSE", "SPLIT_V", "STRIDED_SLICE"),
-    }
-)
-# What the reader puts around a kernel, or a runtime merges into it.
-_AROUND = ("REORDER", "RESHAPE", "TRANSPOSE", "RELU", "RELU6")
-_LONGEST_GROUP = 6
+# An operator on up to this many values takes the time of its start, whatever their width.
+_FEW_VALUES = 1024
+_WIDENING = ("int32>int64", "int64>int32")
 
 
 def retyped(graph: Graph, types: Mapping[str, str]) -> Graph:
@@ -29,6 +22,24 @@ def retyped(graph: Graph, types: Mapping[str, str]) -> Graph:
         return graph
     graph = graph._replace(inputs=tuple(port._replace(tensor=_retype(port.tensor, types)) for port in graph.inputs))
     return rewrite(graph, partial(_retype_node, types))
+
+
+def with_narrow_indices(graph: Graph) -> Graph:
+    """ONNX keeps shapes and positions in 64 bits. Operators on a few of them are priced as those on 32."""
+
+    def narrowed(op: Operation) -> Operation:
+        tensors = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
+        if ATTRIBUTES in op.options or all(t.dtype != "int64" for t in tensors) or "int64" not in precision(op):
+            return op
+        is_small = all(tensor.size <= _FEW_VALUES for tensor in tensors)
+        return _retyped_operation(op, {"int64": "int32"}) if is_small and precision(op) not in _WIDENING else op
+
+    return graph._replace(nodes=tuple(node._replace(op=narrowed(node.op)) for node in graph.nodes))
+
+
+def _retyped_operation(op: Operation, types: Mapping[str, str]) -> Operation:
+    inputs = tuple(tensor and _retype(tensor, types) for tensor in op.inputs)
+    return op.replace(inputs=inputs, outputs=tuple(_retype(tensor, types) for tensor in op.outputs))
 
 
 def _retype(tensor: Tensor, types: Mapping[str, str]) -> Tensor:
@@ -41,54 +52,9 @@ def _retype(tensor: Tensor, types: Mapping[str, str]) -> Tensor:
 
 
 def _retype_node(types: Mapping[str, str], draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
-    inputs = tuple(tensor and _retype(tensor, types) for tensor in op.inputs)
-    outputs = tuple(_retype(tensor, types) for tensor in op.outputs)
-    if op.type == "CAST" and inputs[0].dtype == outputs[0].dtype and op.inputs[0].dtype != op.outputs[0].dtype:
+    if ATTRIBUTES in op.options:  # it is written as the file has it, which may demand its very integer types
+        types = {old: new for old, new in types.items() if "float" in old}
+    new = _retyped_operation(op, types)
+    if op.type == "CAST" and new.inputs[0].dtype == new.outputs[0].dtype and op.inputs[0].dtype != op.outputs[0].dtype:
         return operands
-    changed = [value and Value(value.id, tensor) for value, tensor in zip(operands, inputs)]
-    return draft.place(op.replace(inputs=inputs, outputs=outputs), changed)
-
-
-def quantized(tensor: Tensor) -> Tensor:
-    """Signed or not, and whatever its scale, an 8-bit activation takes the same time."""
-    return Tensor(tensor.shape, "int8", None, ACTIVATION_SCALES["int8"])
-
-
-def merge_qdq(graph: Graph) -> Graph:
-    """Turns DEQUANTIZE, an operator and QUANTIZE into the integer kernel that they stand for."""
-    if not holds(graph, "QUANTIZE"):
-        return graph
-    done: dict[Operation, list[Value]] = {}
-
-    def step(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
-        found = op.type == "QUANTIZE" and op.outputs[0].dtype == "int8" and _integer(draft, operands[0], done, 0, True)
-        return [found] if found else None
-
-    return rewrite(graph, step)
-
-
-def _integer(draft: Draft, value: Value, done: dict, depth: int, may_compute: bool) -> Optional[Value]:
-    """`value` as an integer tensor, if at most one kernel lies between it and DEQUANTIZEs."""
-    source = draft.source(value)
-    if not source or depth > _LONGEST_GROUP:
-        return None
-    op, operands = source
-    if op.type == "DEQUANTIZE":
-        return operands[0] if operands[0].tensor.dtype == "int8" else None
-    computes = op.type not in _AROUND
-    if value.tensor.dtype != "float32" or (computes and not (may_compute and op.type in INTEGER_KERNELS)):
-        return None
-    if op not in done:
-        inner: list[Any] = [
-            each if not each or each.tensor.constant else _integer(draft, each, done, depth + 1, may_compute > computes)
-            for each in operands
-        ]
-        if any(given and not found for given, found in zip(operands, inner)):
-            return None
-        ids = tuple(index if each and not each.tensor.constant else NO_ID for index, each in enumerate(operands))
-        results = tuple(range(len(ids), len(ids) + len(op.outputs)))
-        kernel = convert(graph_of(Node(op.replace(native={}), ids, results)), "int8").nodes[-1].op
-        placed = [t and (fixed(t) if t.constant else Value(each.id, t)) for each, t in zip(inner, kernel.inputs)]
-        draft.name = draft.node_of(value).name
-        done[op] = draft.place(kernel, placed)
-    return done[op][draft.node_of(value).outputs.index(value.id)]
+    return draft.place(new, [value and Value(value.id, tensor) for value, tensor in zip(operands, new.inputs)])

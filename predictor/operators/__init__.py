@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from ..graph import ITEM_BYTES, Operation
+from ..variants import ATTRIBUTES, VARIANT
 from . import control, elementwise, matrices, movement, planar, reductions, windows
 from .row import Operator, Quantities
 
@@ -47,16 +48,17 @@ def precision(op: Operation) -> str:
 
 
 def family(op: Operation) -> str:
-    """The kernels that share one latency model, such as `CONV_2D/int8`."""
-    return f"{op.type}/{precision(op)}"
+    """The kernels that share one latency model, such as `CONV_2D/int8` or `SOFTMAX/float32 (beta=0.5)`."""
+    name = f"{op.type}/{precision(op)}"
+    return f"{name} ({op.options[VARIANT]})" if VARIANT in op.options else name
 
 
 def label(op: Operation) -> str:
     """The name that fusion rules know the operation by, such as `ADD:constant/float32`."""
     if op.label is None:
-        variant_of = OPERATORS.get(op.type, _UNLISTED).variant
-        variant = variant_of(op) if variant_of else ""
-        op.label = f"{op.type}:{variant}/{precision(op)}" if variant else family(op)
+        use_of = OPERATORS.get(op.type, _UNLISTED).use
+        use = use_of(op) if use_of else ""
+        op.label = f"{op.type}:{use}/{precision(op)}" if use else f"{op.type}/{precision(op)}"
     return op.label
 
 
@@ -89,6 +91,8 @@ def quantities(op: Operation) -> Quantities:
     named["activation_bytes"] = activation_bytes
     named["weight_bytes"] = weight_bytes
     named["bytes"] = activation_bytes + weight_bytes
+    if row is _UNLISTED or ATTRIBUTES in op.options:
+        named[ATTRIBUTES] = op.options.get(ATTRIBUTES, 0)
     return named
 
 

@@ -68,7 +68,7 @@ def _scale_gap(op: Operation) -> int:
     return max(gaps, default=0) // 5
 
 
-def _binary_variant(op: Operation) -> str:
+def _binary_use(op: Operation) -> str:
     left, right = op.inputs
     fixed = right if right.constant is not None else left if left.constant is not None else None
     if fixed is not None:
@@ -116,10 +116,10 @@ _UNARY: dict[str, Any] = {
 }
 
 OPERATORS = {
-    **{name: Operator(_broadcast_shapes, _binary, _folding(f), _binary_variant) for name, f in _BINARY.items()},
+    **{name: Operator(_broadcast_shapes, _binary, _folding(f), _binary_use) for name, f in _BINARY.items()},
     **{name: Operator(fold=_folding(f)) for name, f in _UNARY.items()},
-    "MAXIMUM": Operator(_broadcast_shapes, _binary, _folding(np.maximum), _binary_variant, keeps_scale=True),
-    "MINIMUM": Operator(_broadcast_shapes, _binary, _folding(np.minimum), _binary_variant, keeps_scale=True),
+    "MAXIMUM": Operator(_broadcast_shapes, _binary, _folding(np.maximum), _binary_use, keeps_scale=True),
+    "MINIMUM": Operator(_broadcast_shapes, _binary, _folding(np.minimum), _binary_use, keeps_scale=True),
     "SELECT": Operator(lambda inputs, _: [inputs[1].shape], _binary, _folding(np.where), data=1, keeps_scale=True),
     "SELECT_V2": Operator(
         _broadcast_shapes,

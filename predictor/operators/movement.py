@@ -106,7 +106,7 @@ def _pad(op: Operation) -> Quantities:
     )
 
 
-def _pad_variant(op: Operation) -> str:
+def _pad_use(op: Operation) -> str:
     source, out = op.inputs[0].shape, op.outputs[0].shape
     return "" if len(out) == 4 and source[::3] == out[::3] else "channels"
 
@@ -217,7 +217,7 @@ OPERATORS = {
         lambda op: _parts(op.inputs[0], op.options.get("axis", 0), len(op.outputs)),
         lambda op: np.moveaxis(_first(op), op.options.get("axis", 0), 0),
     ),
-    "PAD": _mover(_pad_shapes, _pad, variant=_pad_variant),
+    "PAD": _mover(_pad_shapes, _pad, use=_pad_use),
     "PADV2": _mover(_pad_shapes, _pad),
     "MIRROR_PAD": _mover(_pad_shapes, _pad),
     "SLICE": _mover(

@@ -26,7 +26,7 @@ class Operator(NamedTuple):
     # Its result from constant operands, for the arithmetic that models do on shapes and loop counters.
     fold: Optional[Callable[[Operation], Any]] = None
     # Tells apart uses of it that fuse differently; "" for the plain one.
-    variant: Optional[Callable[[Operation], str]] = None
+    use: Optional[Callable[[Operation], str]] = None
     data: int = 0  # the operand whose type is the kernel's precision
     weights: Sequence[int] = ()  # the operands that quantisation treats as weights
     bias: Optional[int] = None

@@ -13,6 +13,7 @@ from ..graph import NO_ID, Constant, Operation, Tensor, constant
 from ..lowering.draft import Draft, Operands, fixed
 from ..operators import OPERATORS, quantities
 from ..resolve import MAX_ELEMENTS, MAX_STEPS, MISFITS
+from ..variants import dequantized, quantized_source, reshaped_weights
 
 MAX_RANK = 16
 # Shape arithmetic needs the values of small constants. Of larger ones, only the shape counts.
@@ -67,4 +68,8 @@ def _folded(op: Operation) -> list[Tensor]:
     if fold and all(t.size <= MAX_KNOWN_VALUES for t in tensors) and all(t.is_known for t in op.inputs if t):
         with np.errstate(all="ignore"):
             return [constant(np.reshape(fold(op), op.outputs[0].shape), op.outputs[0].dtype)]
+    # A runtime leaves a DEQUANTIZE in place, and so whatever is computed from it.
+    stored = next(filter(None, map(quantized_source, op.inputs)), None)
+    if stored and all(tensor.size and tensor.dtype.startswith("float") for tensor in op.outputs):
+        return [dequantized(reshaped_weights(stored, tensor.shape), tensor.dtype) for tensor in op.outputs]
     return [tensor._replace(constant=Constant(None if tensor.size else b"")) for tensor in op.outputs]

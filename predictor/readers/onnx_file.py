@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from functools import partial
 from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
 
 from ..builder import Value
 from ..errors import ModelError
-from ..graph import Graph, Port, Tensor, constant
+from ..graph import NO_ID, Graph, Port, Tensor, constant
 from ..lowering.draft import fixed, ints, scalar
-from ..lowering.types import merge_qdq
+from ..lowering.quantization import merge_qdq
 from ..operators import quantities
 from ..resolve import MAX_NESTING, decided, fed_inputs
+from ..variants import as_variant
 from . import onnx_layers, onnx_operators
 from . import onnx_proto as proto
 from .checked import CheckedDraft
 from .onnx_operators import Call
 from .onnx_proto import Message
-from .onnx_unlisted import unlisted
+from .onnx_unlisted import as_it_is, unlisted
+from .onnx_variants import differences
 from .request import Request, refuse_signature
 
 Scope = MutableMapping[str, Value]
@@ -98,10 +101,11 @@ class _File:
                 if value is not None:
                     attributes[each.text(proto.ATTRIBUTE_NAME)] = value
             overridable = not self.overridable.isdisjoint(inputs)
+            while outputs and not outputs[-1]:
+                outputs.pop()
             call = Call(self.draft, type, attributes, len(outputs), self.opsets.get("", 1), overridable)
             with self.draft.following(type, (node.text(proto.NODE_NAME) or "".join(outputs[:1]))[:500]):
-                results = self._node(node, call, _look_up(scope, inputs), scope, given, depth)
-                made = [results] if isinstance(results, Value) else results
+                made = self._node(node, call, _look_up(scope, inputs), scope, given, depth)
                 if len(made) < len(outputs):  # a mask, statistics or positions, which only training reads
                     scope.update(dict.fromkeys(outputs, made[0]))
                 scope.update(zip(outputs, made))
@@ -120,12 +124,29 @@ class _File:
             return self._loop(call.attributes["body"], operands, scope, given, depth)
         if call.type == "Equal":
             operands = [self._setting(value, other) for value, other in (operands, operands[::-1])]
-        if call.type in _OPERATORS and domain in _DOMAINS:
-            return _OPERATORS[call.type](call, *operands)
+        opset = self.opsets.get(domain, 1)
+        # An integer product has a rule only as a part of dynamic-range quantisation.
+        is_plain_integer = call.type.endswith("Integer") and operands[0].tensor.dtype in ("int8", "uint8")
+        if call.type in _OPERATORS and domain in _DOMAINS and not is_plain_integer:
+            return self._by_rule(node, call, operands, opset)
         if self.annotations is None:
             infos = (*self.main.messages(proto.GRAPH_VALUE_INFO), *self.main.messages(proto.GRAPH_OUTPUT))
             self.annotations = {} if self.request.shapes else {info.text(1): proto.declared(info) for info in infos}
-        return unlisted(call, node, operands, self.annotations, self.opsets.get(domain, 1))
+        return unlisted(call, node, operands, self.annotations, opset)
+
+    def _by_rule(self, node: Message, call: Call, operands: list, opset: int) -> list[Value]:
+        """A variant stays as it is, and carries its rule along for a converter to use."""
+        results = _follow_rule(call, self.draft, operands)
+        is_kernel = any(value.id != NO_ID and value not in operands for value in results)
+        if not is_kernel or not (found := differences(call, operands, results)):
+            return results
+        outputs = [value.tensor for value in results[: call.outputs]]
+        if call.type == "MaxPool":
+            outputs += [Tensor(outputs[0].shape, "int64")] * (call.outputs - 1)
+        op = as_variant(as_it_is(call, node, operands, outputs, opset), found)
+        is_convertible = call.get("mode") != "cubic" and not call.get("antialias") and len(outputs) <= len(results)
+        rule = partial(_follow_rule, call) if is_convertible else None
+        return self.draft.place(op.replace(native={**(op.native or {}), "rule": rule}), operands)
 
     def _setting(self, value: Value, other: Value) -> Value:
         """An input that is one whole number is taken to be the first audio sample rate that it is compared with."""
@@ -160,6 +181,11 @@ class _File:
             state = results[: len(state)]
             rounds.append([draft.apply("RESHAPE", each, ints((1, *each.shape))) for each in results[len(state) :]])
         return [*state, *(draft.apply("CONCATENATION", *each, axis=0) for each in zip(*rounds))]
+
+
+def _follow_rule(call: Call, draft: Any, operands: list) -> list[Value]:
+    results = _OPERATORS[call.type](call._replace(draft=draft), *operands)
+    return [results] if isinstance(results, Value) else results
 
 
 def _look_up(scope: Scope, names: Sequence[str], optional: bool = True) -> list[Any]:

@@ -9,10 +9,12 @@ from math import prod
 from typing import Any, Callable, Optional, Sequence
 
 from ..builder import Value, weights
-from ..graph import NO_ID, Constant, Quantization, Shape, Tensor
+from ..graph import ASYMMETRIC, NO_ID, UNSIGNED, Constant, Quantization, Shape, Tensor
 from ..lowering.draft import fixed, ints, made_up
+from ..lowering.quantization import QOPERATOR, quantized
 from ..lowering.transposes import to_pixels, to_planes
-from ..lowering.types import quantized
+from ..precision import WEIGHT_SCALE
+from ..variants import dequantized, quantized_source, reshaped_weights
 from . import onnx_operators
 from .onnx_operators import Call, softmax
 from .onnx_proto import dtype_of
@@ -53,12 +55,15 @@ def _slide(call: Call, image: Shape, window: Shape, channels: int) -> dict[str, 
     return {**options, **explicit, "shapes": [(image[0], *sizes, channels)]}
 
 
-def _filter(call: Call, kernel: Value, shape: Shape) -> Value:
+def _filter(call: Call, kernel: Value, shape: Shape, channel_axis: int = 0) -> Value:
     """The weights with their axes in the graph's order."""
     if kernel.id != NO_ID:
         return Value(kernel.id, kernel.tensor._replace(shape=shape))
     if call.type.endswith("Integer"):
-        return fixed(Tensor(shape, "int8", Constant(low=-127, high=127), Quantization(0.002)))
+        form = UNSIGNED if kernel.tensor.dtype == "uint8" else ""
+        return fixed(Tensor(shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, form=form)))
+    if stored := quantized_source(kernel.tensor):
+        return fixed(dequantized(reshaped_weights(stored, shape, channel_axis), kernel.tensor.dtype))
     return fixed(weights(*shape, fan_in=prod(shape[1:]))._replace(dtype=kernel.tensor.dtype))
 
 
@@ -77,9 +82,8 @@ def _conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> 
         options["depth_multiplier"] = filters // groups
     else:
         type, shape = "CONV_2D", (filters, *window, depth)
-    return to_planes(
-        call.draft, call.draft.apply(type, image, _filter(call, kernel, shape), bias, **options), len(x.shape)
-    )
+    kernel = _filter(call, kernel, shape, 0 if type == "CONV_2D" else 3)
+    return to_planes(call.draft, call.draft.apply(type, image, kernel, bias, **options), len(x.shape))
 
 
 def _transpose_conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> Value:
@@ -161,6 +165,8 @@ def _gemm(call: Call, x: Value, matrix: Value, bias: Optional[Value] = None) -> 
         raise ValueError(f"it multiplies {x.channels} columns by {depth} rows")
     own = made_up(x, units) if bias and bias.id == NO_ID else None
     options = {"keep_num_dims": len(x.shape) != 2, **({"overridable": True} if call.overridable else {})}
+    if call.type == "MatMul" and quantized_source(matrix.tensor):  # a runtime has other kernels for it than for Gemm
+        options["as_matmul"] = True
     x = draft.apply("FULLY_CONNECTED", x, _filter(call, matrix, (units, depth)), own, **options)
     return draft.apply("ADD", x, bias) if bias and not own else x
 
@@ -169,6 +175,8 @@ def _matmul(call: Call, x: Value, y: Value) -> Value:
     draft = call.draft
     if len(y.shape) == 2 and y.id == NO_ID:
         return _gemm(call, x, y)
+    if call.type == "MatMulInteger":
+        raise ValueError("lathost has no rule for a dynamic-range product with anything but a matrix of weights")
     left = draft.reshape(x, (1, *x.shape)) if len(x.shape) == 1 else x
     product = draft.apply("BATCH_MATMUL", left, draft.reshape(y, (*y.shape, 1)) if len(y.shape) == 1 else y)
     *batch, rows, columns = product.shape
@@ -194,15 +202,33 @@ def _quantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) 
     dtype = zero.tensor.dtype if zero else dtype_of(call.get("output_dtype") or 2)
     if dtype not in ("int8", "uint8"):
         return call.draft.apply("QUANTIZE", x, dtype=dtype)
-    op = call.draft.operation("QUANTIZE", x)
-    return call.draft.place(op.replace(outputs=(quantized(x.tensor),)), [x])[0]
+    if x.id == NO_ID:  # weights that are stored as floats, as training with quantisation leaves them
+        return fixed(Tensor(x.shape, dtype, Constant(low=1, high=100)))
+    op = call.draft.operation("QUANTIZE", x, **_as_qoperator(call))
+    return call.draft.place(op.replace(outputs=(quantized(x.shape, dtype),)), [x])[0]
 
 
 def _dequantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) -> Value:
     if x.id == NO_ID:
-        return fixed(Tensor(x.shape, scale.tensor.dtype, Constant()))
-    source = Value(x.id, quantized(x.tensor)) if x.tensor.dtype in ("int8", "uint8") else x
-    return call.draft.apply("DEQUANTIZE", source, dtype=scale.tensor.dtype)
+        return fixed(dequantized(_stored(call, x, scale, zero), scale.tensor.dtype))
+    is_raw = x.tensor.dtype in ("int8", "uint8") and not x.tensor.quantization
+    source = Value(x.id, quantized(x.shape, x.tensor.dtype)) if is_raw else x
+    return call.draft.apply("DEQUANTIZE", source, dtype=scale.tensor.dtype, **_as_qoperator(call))
+
+
+def _as_qoperator(call: Call) -> dict[str, Any]:
+    """Marks a conversion that is only a part of how a QLinear operator is read, and no node of the file."""
+    return {} if call.type.endswith("uantizeLinear") else {QOPERATOR: True}
+
+
+def _stored(call: Call, x: Value, scale: Value, zero: Optional[Value]) -> Tensor:
+    """A quantised constant. Of its scales and zero points, only their kind is kept."""
+    is_asymmetric = zero is not None and zero.tensor.is_known and bool(zero.tensor.values.any())
+    form = UNSIGNED if x.tensor.dtype.startswith("u") else ASYMMETRIC if is_asymmetric else ""
+    block_size = call.get("block_size", 0)
+    axis = call.get("axis", 1) % len(x.shape) if scale.tensor.size > 1 and not block_size else None
+    scales = Quantization(WEIGHT_SCALE, 0, axis, form, block_size)
+    return Tensor(x.shape, x.tensor.dtype, Constant(low=1, high=100), scales)
 
 
 def _linear(compute: Callable[..., Value], count: int) -> Callable[..., Value]:

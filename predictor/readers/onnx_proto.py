@@ -10,13 +10,13 @@ from typing import Any, Iterator, NamedTuple, Optional
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import ITEM_BYTES, UNKNOWN, Constant, Tensor, constant
+from ..graph import ITEM_BYTES, PAIRED, SIGNED, UNKNOWN, Constant, Tensor, constant
 from .checked import MAX_KNOWN_VALUES, MAX_RANK
 
 DTYPES = {
     **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string", 9: "bool"},
     **{10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16"},
-    **{21: "uint4", 22: "int4"},
+    **{17: "float8_e4m3fn", 19: "float8_e5m2", 21: "uint4", 22: "int4"},
 }
 VARINT, LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -28,7 +28,9 @@ GRAPH_NODE, GRAPH_NAME, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT, GRAPH_VALU
 FUNCTION_NAME, FUNCTION_INPUT, FUNCTION_OUTPUT, FUNCTION_NODE, FUNCTION_DOMAIN = 1, 4, 5, 7, 10
 NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
 ATTRIBUTE_NAME, ATTRIBUTE_TYPE, ATTRIBUTE_REFERENCE = 1, 20, 21
-FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS = range(1, 8)  # an attribute's types; each one's field is the next
+FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(
+    1, 9
+)  # an attribute's types; each one's field is the next
 TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW, TENSOR_EXTERNAL, TENSOR_LOCATION = 1, 2, 8, 9, 13, 14
 _TYPED_DATA = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}  # any other type is in 5
 
@@ -127,6 +129,13 @@ def dtype_of(code: int) -> str:
     return DTYPES.get(code, f"type{code}")
 
 
+def type_in_file(tensor: Tensor) -> str:
+    """A graph has every 8-bit activation as int8, and notes which of them are signed."""
+    if tensor.dtype != "int8" or tensor.quantization is None:
+        return tensor.dtype
+    return "int8" if tensor.quantization.form in (SIGNED, PAIRED) else "uint8"
+
+
 def declared(info: Message) -> Optional[Tensor]:
     """The type in a ValueInfoProto; None unless it is a tensor of a known rank."""
     tensor = info.message(2).message(1)
@@ -203,7 +212,9 @@ def attribute(proto: Message, folder: Optional[Path]) -> Any:
         return values if kind == FLOATS else (values or [0.0])[0]
     if kind == TENSOR:
         return stored(proto.message(kind + 1), folder)
-    read = {INT: proto.integer, STRING: proto.text, GRAPH: proto.message, INTS: proto.ints}.get(kind)
+    read = {INT: proto.integer, STRING: proto.text, GRAPH: proto.message, INTS: proto.ints, STRINGS: proto.texts}.get(
+        kind
+    )
     return read and read(kind + 1)
 
 

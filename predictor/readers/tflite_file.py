@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, Optional
+from contextlib import contextmanager
+from typing import Any, Iterator, Optional
 
 import tflite
 from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 
 from ..errors import ModelError
-from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Quantization, Tensor
+from ..graph import NO_ID, UNKNOWN_FORM, Constant, Graph, Node, Operation, Port, Quantization, Tensor
 from ..resolve import MAX_STEPS, MISFITS, replanned, resolve, with_computed_shapes
 from .request import Request
-from .tflite_options import DTYPES, NAMED, OPERATOR_NAMES, PAIRED, SUBGRAPHS, TABLE_NAMES, fields
+from .tflite_options import (
+    BLOCK_SIZE_FIELD,
+    BLOCKWISE,
+    DTYPES,
+    NAMED,
+    OPERATOR_NAMES,
+    PAIRED,
+    REDUCED_PRECISION,
+    SUBGRAPHS,
+    TABLE_NAMES,
+    fields,
+)
+from .tflite_variants import with_variants
 
 _BUILTIN_CODE_SLOT = 10  # of the fourth field of an operator code
 MAX_RANK = 16  # the runtime's own kernels stop at 8
+_MOST_METADATA = 1000
 
 
 def read(data: Any, request: Request) -> Graph:
@@ -24,15 +38,33 @@ def read(data: Any, request: Request) -> Graph:
     graph, aliases = read_unresolved(data, signature)
     names = {aliases[port.id]: port.name for port in graph.inputs if port.id in aliases}
     resolved = resolve(graph, {names.get(name, name): shape for name, shape in (shapes or {}).items()})
+    resolved = with_variants(resolved, _asks_for_float16(data))
     return with_computed_shapes(resolved) if replanned(graph) else resolved
 
 
 def read_unresolved(data: Any, signature: Optional[str]) -> tuple[Graph, dict[int, str]]:
     """The entry point as the file has it, and the names that the signature gives its inputs, by their IDs."""
-    try:
+    with _refusing_damage():
         file = _File(data)
         index, aliases = file.entry_point(signature)
         return file.subgraph(index), aliases
+
+
+def _asks_for_float16(data: Any) -> bool:
+    """XNNPACK computes in float16, where the processor can, only if the model allows it for its sums too."""
+    with _refusing_damage():
+        model = tflite.Model.GetRootAs(data, 0)
+        for entry in map(model.Metadata, range(min(model.MetadataLength(), _MOST_METADATA))):
+            if entry.Name() == REDUCED_PRECISION:
+                allowed = bytes(_ints(model.Buffers(entry.Buffer()).DataAsNumpy())[:64])
+                return allowed.startswith(b"fp16") and b"accfp16" in allowed
+    return False
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
     except (struct.error, RecursionError, *MISFITS) as error:
         raise ModelError("it is a damaged or incomplete .tflite file\n  Copy or export it again.") from error
 
@@ -122,6 +154,11 @@ class _File:
             quantization = Quantization(
                 scales.Scale(0), zero_point, scales.QuantizedDimension() if channels > 1 else None
             )
+        if scales is not None and scales.DetailsType() == BLOCKWISE:
+            block_size = scales.Details().GetSlot(4 + 2 * BLOCK_SIZE_FIELD, 0, Int32Flags)
+            quantization = Quantization(1.0, block_size=block_size, form="" if block_size > 0 else UNKNOWN_FORM)
+        elif scales is not None and scales.DetailsType():
+            quantization = Quantization(1.0, form=UNKNOWN_FORM)
         dtype = table.Type()
         return Tensor(shape, DTYPES.get(dtype, f"type{dtype}"), values, quantization, table.IsVariable())
 

@@ -17,6 +17,13 @@ OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 TABLE_NAMES = enum_names(tflite.BuiltinOptions)
 DTYPES = {value: name.lower() for value, name in enum_names(tflite.TensorType).items()}
 
+# From LiteRT's schema.fbs, which is ahead of the schema package: four more types, and scales for blocks of weights.
+DTYPES.update({19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"})
+BLOCKWISE = 2  # in the union QuantizationDetails
+BLOCK_SCALES_FIELD, BLOCK_ZERO_POINTS_FIELD, BLOCK_SIZE_FIELD = range(3)
+
+REDUCED_PRECISION = b"reduced_precision_support"  # the metadata in which a model allows 16-bit arithmetic
+
 # Options with a name in place of a number: the graph's option, the schema's field, and the names.
 NAMED: dict[str, tuple[str, dict[int, Any]]] = {
     "padding": ("padding", {0: "same", 1: "valid"}),
