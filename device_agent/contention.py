@@ -14,7 +14,7 @@ if sys.platform == "linux":
 
 # Interrupts take far less than this share of a burst, plus one's length; a competing process takes far more.
 _LOST_SHARE, _INTERRUPT_NS = 0.1, 20_000
-# A run that takes no more than this beyond the burst's mean processor time had the core to itself.
+# A run that takes no more than this beyond the burst's mean, less what was lost, had its cores to itself.
 _WHOLE_RUN = 1.02
 
 
@@ -40,12 +40,11 @@ def _queued_ns(thread: str) -> int:
 
 def lost_core(before: Clocks, after: Clocks, samples_ns: Sequence[int], self_timed: bool) -> bool:
     burst = Clocks(*(now - then for now, then in zip(after, before)))
-    allowed_ns = _LOST_SHARE * burst.wall_ns + _INTERRUPT_NS
-    if burst.queued_ns > allowed_ns:
-        return True
     # A runtime that waits for a GPU or for its other threads gives the core up by choice.
-    if burst.wall_ns - burst.cpu_ns <= allowed_ns or burst.preempted < burst.slept or not samples_ns:
+    taken_ns = burst.wall_ns - burst.cpu_ns if burst.preempted >= burst.slept else 0
+    lost_ns = max(taken_ns, burst.queued_ns)
+    if lost_ns <= _LOST_SHARE * burst.wall_ns + _INTERRUPT_NS or not samples_ns:
         return False
     # Most runs of a quick model fit between another program's turns. The host reads the lower quartile.
     quartile_ns = sorted(samples_ns)[len(samples_ns) // 4]
-    return self_timed or quartile_ns > _WHOLE_RUN * burst.cpu_ns / len(samples_ns)
+    return self_timed or quartile_ns > _WHOLE_RUN * (burst.wall_ns - lost_ns) / len(samples_ns)

@@ -61,7 +61,8 @@ def recognise(graph: Graph, names: Collection[str]) -> Graph:
 
 
 def _replace(patterns: dict[str, list], draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
-    for name, pattern in patterns.get(op.type, ()):
+    is_quantized = any(tensor.quantization for tensor in op.outputs)  # the runtimes have these kernels in float only
+    for name, pattern in () if is_quantized else patterns.get(op.type, ()):
         seen = _match_node(draft, pattern, op, operands, ())
         x: Any = seen and next(each for each in seen if isinstance(each, Value))
         if not seen or x.shape != op.outputs[0].shape:
