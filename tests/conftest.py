@@ -25,9 +25,19 @@ def corpus():
 @pytest.fixture(scope="session")
 def swept(tmp_path_factory):
     """A folder with `predictor.json` and `lathost-workspace` from one short, real sweep. Copy what you change."""
-    folder = tmp_path_factory.mktemp("swept")
+    return _sweep_into(tmp_path_factory.mktemp("swept"))
+
+
+@pytest.fixture(scope="session")
+def swept_onnx(tmp_path_factory):
+    """The same from ONNX Runtime."""
+    pytest.importorskip("onnxruntime")
+    return _sweep_into(tmp_path_factory.mktemp("swept_onnx"), "--runtime", "onnxruntime")
+
+
+def _sweep_into(folder, *options):
     output, workspace = folder / "predictor.json", folder / "lathost-workspace"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
-        assert cli.run(["sweep", "--budget", "20s", "-o", str(output), "--workspace", str(workspace)]) == 0
+        assert cli.run(["sweep", "--budget", "20s", "-o", str(output), "--workspace", str(workspace), *options]) == 0
     return folder

@@ -16,7 +16,7 @@ from known import block, known_predictor, save
 from host.devices import open_device
 from host.measuring.jobs import graph_job
 from host.networks.zoo import architecture
-from predictor import LathostError, ModelError, Network, read_model
+from predictor import LathostError, ModelError, Network, Target, read_model
 from predictor.latency import Correction
 from predictor.resolve import reshaped
 from predictor.widths import free_widths, rewidened
@@ -192,6 +192,27 @@ def test_any_free_width_can_be_changed_and_the_network_still_fits_together(name)
     for op, inputs, _, _ in graph.nodes:
         assert [t.shape for t in reshaped(op, op.inputs).outputs] == [t.shape for t in op.outputs]
         assert all(made[value].shape == tensor.shape for value, tensor in zip(inputs, op.inputs) if value in made)
+
+
+def test_hints_on_an_onnx_model_are_about_its_channels_and_not_its_images_width():
+    onnx_models = pytest.importorskip("onnx_models")
+    text = """m (float[1, 16, 20, 36] x) => (float[1, 16, 20, 36] y) {
+        a = Conv (x, widening)
+        b = Sigmoid (a)
+        c = Mul (b, scales)
+        d = Mul (c, a)
+        y = Conv (d, narrowing)
+    }"""
+    model = onnx_models.onnx_of(text, widening=(136, 16, 1, 1), scales=(136, 1, 1), narrowing=(16, 136, 1, 1))
+    predictor = known_predictor(target=Target(runtime="onnxruntime", model_format="onnx", channel_block=8))
+    predictor.kernels["REORDER/float32"] = predictor.kernels["RELU/float32"]
+    found = predictor.predict(model)
+    (hint,) = predictor.hints(found)
+    assert (hint.channels, hint.better, list(free_widths(found.graph))) == (136, 128, [136])
+    followed = predictor.predict(hint.follow(found.graph))
+    assert found.latency_ms - followed.latency_ms == pytest.approx(hint.saving_ms)
+    shapes = {tensor.shape for node in followed.graph.nodes for tensor in node.op.outputs}
+    assert shapes == {(1, 20, 36, 16), (1, 20, 36, 128), (1, 128, 20, 36)}
 
 
 def test_real_models_with_their_widths_changed_still_run(corpus):

@@ -43,6 +43,23 @@ def test_every_sample_of_a_version_1_workspace_loads_and_fits(workspace):
     assert refitted.predict(architecture("mobilenet-v2")).latency_ms == pytest.approx(FIGURES[1], rel=0.1)
 
 
+def test_a_version_1_workspace_that_is_opened_for_writing_is_migrated_whole(workspace):
+    def contents():
+        with closing(sqlite3.connect(workspace / FILE_NAME)) as raw:
+            tables = [name for (name,) in raw.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            rows = {table: raw.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+            return raw.execute("PRAGMA user_version").fetchone()[0], rows
+
+    first_version, before = contents()
+    with open_database(workspace) as connection:
+        refitted = fit(find_series(connection, None))
+    version, after = contents()
+    assert (first_version, version) == (1, 2)
+    for table, rows in before.items():
+        assert [new[: len(old)] for old, new in zip(rows, after[table], strict=True)] == rows
+    assert refitted.predict(architecture("mobilenet-v2")).latency_ms == pytest.approx(FIGURES[1], rel=0.1)
+
+
 def test_the_suite_history_of_a_version_1_workspace_loads(workspace, capsys):
     assert cli.run(["history", "--workspace", str(workspace)]) == 0
     assert "model" in capsys.readouterr().out

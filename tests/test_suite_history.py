@@ -9,6 +9,7 @@ import subprocess
 from contextlib import nullcontext
 
 import pytest
+from known import block, known_predictor, save
 from simulated import graph_ms
 from trained import TimedByFormula, small_cnn
 
@@ -166,6 +167,41 @@ def test_a_latency_limit_fails_the_cell(project):
     project.commit()
     found = project.check()
     assert (found["status"], found["performance"]) == (1, "failed") and "limit of 0.2 ms" in found["message"]
+
+
+@pytest.mark.parametrize("mishap", ["its file is lost", "it is amended", "the next is dated before it"])
+def test_a_regression_is_found_whatever_befalls_the_baselines_commit(project, mishap):
+    project.commit()
+    project.check()
+    if mishap == "its file is lost":
+        shutil.rmtree(project.folder / "lathost-workspace" / "baselines")
+    elif mishap == "it is amended":
+        project.git("commit", "--amend", "-m", "Reworded")
+    else:
+        project.seconds -= 10**6
+    project.commit(LAYERS * 3)
+    found = project.check()
+    assert (found["status"], found["verdict"]) == (1, "regressed") and found["change"] > 1.5
+
+
+def test_a_cell_whose_history_cannot_be_used_fails_with_the_reason_until_it_is_accepted(project, real):
+    project.commit()
+    project.check()
+    shutil.rmtree(project.folder / "lathost-workspace" / "baselines")
+    project.device.info = dataclasses.replace(project.device.info, cpu="another")
+    project.commit(LAYERS * 3)
+    found = project.check()
+    assert found["status"] == 1 and "missing from the workspace" in found["message"]
+    assert [project.check("--accept")["status"], project.check()["status"]] == [0, 0]
+
+
+@pytest.mark.parametrize(("limit_ms", "status"), [(0.48, 1), (0.52, 0)])
+def test_a_limit_on_a_prediction_means_the_same_in_a_suite_as_in_predict(project, limit_ms, status):
+    save(known_predictor(), project.folder / "p.json")
+    save(block(), project.folder / "net.tflite")  # 0.463 ms, and at most 0.512
+    suite = f'targets.desk.predictor = "p.json"\nmodels.net = {{ path = "net.tflite", max_latency_ms = {limit_ms} }}'
+    (project.folder / "suite.toml").write_text(suite)
+    assert project.check()["status"] == cli.run(["predict", "p.json", "net.tflite", f"--max-ms={limit_ms}"]) == status
 
 
 def test_the_dashboard_shows_each_series_in_a_browser_and_keeps_names_as_text(project):

@@ -92,6 +92,15 @@ def test_where_all_int8_breaks_the_budget_a_mix_is_half_again_as_fast_and_is_wha
 
 
 @quantises
+def test_a_tuning_that_finds_nothing_keeps_the_models_of_the_one_before(tune, tmp_path):
+    model, given = convolutions((16, 16)), {"x": inputs(12)}
+    assert tune(model, given, "--max-error", "50%")[0] == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*.tflite")}
+    assert tune(model, given, "--max-error", "50%", "--max-size", "100B")[0] == 1
+    assert before and {path: path.read_bytes() for path in tmp_path.glob("out/*.tflite")} == before
+
+
+@quantises
 def test_the_search_comes_within_two_percent_of_trying_every_mix(predictor, host):
     found = list(gaps_to_the_best(convolutions((32, 16, 48, 16)), split_of(inputs(12)), predictor, host, (0.5, 0.8)))
     assert all(gap <= 0.02 and tried < every / 3 and every == 4**4 for gap, tried, every in found), found

@@ -1,0 +1,196 @@
+"""An attribute, a type or a form of quantisation that a sweep has not timed gets no other kernel's price."""
+
+import json
+import platform
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from known import lathost, save
+from onnx_models import onnx, onnx_of, written
+from trained import model_file
+
+from host.measuring import repeats
+from host.measuring.alone import alone
+from predictor import Network, Predictor, Target, UnmeasuredError, read_model
+from predictor.graph import NO_ID, Constant, Node, Operation, Quantization, Tensor, graph_of
+from predictor.lowering import lower
+from predictor.operators import family
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+ORT = Target(runtime="onnxruntime", model_format="onnx", channel_block=8)
+POOL = "AveragePool <kernel_shape = [3, 3], strides = [2, 2]"
+CONSTANTS = {
+    **{"zoom": np.float32([1, 1, 2, 2]), "s": np.float32(0.02), "w": (16, 16, 1, 1), "m": (32, 32)},
+    **{"signed": np.int8(0), "unsigned": np.uint8(128), "doubles": np.ones((32, 32))},
+    **{"w8": np.ones((16, 16, 1, 1), np.int8), "wu8": np.ones((16, 16, 1, 1), np.uint8)},
+    **{"m8": np.ones((32, 32), np.int8), "packed": np.ones((32, 1, 16), np.uint8), "scales": (32,)},
+}
+
+
+def image_model(body, kind="float"):
+    """`x` is an image of 16 channels, and `y` the result."""
+    text = f"m ({kind}[1, 16, 32, 32] x) => ({kind}[a, b, c, d] y) {{ {body} }}"
+    model = onnx.load_from_string(onnx_of(text, **{name: CONSTANTS[name] for name in CONSTANTS if f" {name}" in body}))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model.SerializeToString()
+
+
+def qdq(activations="unsigned", weights="w8", weights_zero="signed", more=""):
+    return f"""
+        q = QuantizeLinear (x, s, {activations})  a = DequantizeLinear (q, s, {activations})
+        f = DequantizeLinear ( {weights}, s, {weights_zero})  c = Conv (a, f)
+        {more or "e = Identity (c)"}
+        r = QuantizeLinear (e, s, {activations})  y = DequantizeLinear (r, s, {activations})"""
+
+
+# A residual block: two operators read its signed input.
+RESIDUAL = qdq("signed", more="g = QuantizeLinear (c, s, signed)  h = DequantizeLinear (g, s, signed)  e = Add (h, a)")
+# Each differs from the swept form in one way. Beside it is the operator that ONNX Runtime must be given for it.
+VARIANTS = {
+    "resize mode": ('y = Resize <mode = "cubic"> (x, , zoom)', "Resize"),
+    "resize rounding": ('y = Resize <mode = "nearest"> (x, , zoom)', "Resize"),
+    "softmax axis": ("y = Softmax <axis = 1> (x)", "Softmax"),
+    "mean axis": ("y = ReduceMean <axes = [1]> (x)", "ReduceMean"),
+    "ceil_mode": (f"y = {POOL}, ceil_mode = 1, count_include_pad = 1> (x)", "AveragePool"),
+    "unsigned weights": (qdq(weights="wu8", weights_zero="unsigned"), "Conv"),
+    "signed activations": (RESIDUAL, "Add"),
+    "weights only": ("f = DequantizeLinear ( m8, s, signed)  y = MatMul (x, f)", "DequantizeLinear"),
+    "qoperator": (
+        "q = QuantizeLinear (x, s, signed)  r = QLinearConv (q, s, signed, w8, s, signed, s, signed)"
+        "y = DequantizeLinear (r, s, signed)",
+        "QLinearConv",
+    ),
+    "float64": ("y = MatMul (x, doubles)", "MatMul"),
+    "four bits": (
+        "y = com.microsoft.MatMulNBits <K = 32, N = 32, bits = 4, block_size = 32> (x, packed, scales)",
+        "MatMulNBits",
+    ),
+}
+
+
+def variant(name):
+    return image_model(VARIANTS[name][0], "double" if name == "float64" else "float")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_an_onnx_variant_has_no_price_until_for_has_timed_it_and_then_that_of_the_model(swept_onnx, capsys, name):
+    shutil.copy(swept_onnx / "predictor.json", "predictor.json")
+    Path("m.onnx").write_bytes(variant(name))
+    with pytest.raises(UnmeasuredError, match=r"--for m\.onnx"):
+        Predictor.load("predictor.json").predict("m.onnx")
+    assert lathost(capsys, "sweep", "--for", "m.onnx")[0] == 0
+    (row,) = json.loads(lathost(capsys, "validate", "predictor.json", "m.onnx", "--json")[1])["models"]
+    assert 0.4 < row["predicted_ms"] / row["measured_ms"] < 2.5
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_is_sent_to_the_device_as_the_file_has_it(name):
+    def nodes(model):
+        found = (node for node in onnx.load_from_string(model).graph.node if node.op_type == VARIANTS[name][1])
+        return [[each for each in node.attribute if node.op_type not in ("Conv", "QLinearConv")] for node in found]
+
+    kernels = [node.op for node in lower(read_model(variant(name)), ORT).nodes]
+    cuts = [written(alone(op)) for op in kernels if op.type not in ("REORDER", "QUANTIZE", "DEQUANTIZE")]
+    (cut,) = (cut for cut in cuts if nodes(cut))
+    assert all(each in nodes(cut)[0] for each in nodes(variant(name))[0])
+    assert {*map(family, kernels)} >= {family(node.op) for node in lower(read_model(cut), ORT).nodes} - {
+        *("REORDER/int8", "QUANTIZE/float32>int8", "DEQUANTIZE/int8>float32")
+    }
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Resize <mode = "linear"> (x, , zoom)',
+        'y = Resize <nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"> (x, , zoom)',
+        "y = Softmax (x)",
+        "y = ReduceMean <axes = [2, 3]> (x)",
+        f"y = {POOL}, ceil_mode = 1> (x)",
+        qdq(),
+        qdq("signed"),
+    ],
+)
+def test_the_swept_forms_are_no_variants(body):
+    assert [node.op for node in lower(read_model(image_model(body)), ORT).nodes if "(" in family(node.op)] == []
+
+
+def test_an_attribute_that_lathost_has_never_heard_of_makes_a_variant():
+    (node,) = lower(read_model(image_model("y = Relu <in_place = 1> (x)")), ORT).nodes
+    assert "in_place=1" in family(node.op)
+
+
+def test_a_variants_time_is_not_lent_to_the_same_operator_with_other_attributes(swept_onnx, capsys):
+    shutil.copy(swept_onnx / "predictor.json", "predictor.json")
+    Path("m.onnx").write_bytes(image_model('y = Resize <mode = "cubic"> (x, , zoom)'))
+    assert lathost(capsys, "sweep", "--for", "m.onnx")[0] == 0
+    other = image_model('y = Resize <mode = "cubic", cubic_coeff_a = -0.5> (x, , zoom)')
+    assert Predictor.load("predictor.json").predict(other, partial=True).unmeasured
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors keep signed kernels")
+@pytest.mark.parametrize("body", [qdq(), qdq("signed"), RESIDUAL])
+def test_the_convolutions_that_are_taken_to_stay_in_float_are_those_that_onnx_runtime_leaves_so(body):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "optimised.onnx", 3
+    onnxruntime.InferenceSession(image_model(body), options)
+    real = Counter(node.op_type for node in onnx.load("optimised.onnx").graph.node)
+    ours = Counter(node.op.type for node in lower(read_model(image_model(body)), ORT).nodes)
+    assert (ours["CONV_2D"], ours["PLANAR_CONV_2D"]) == (real["QLinearConv"], real["Conv"])
+
+
+def dense_with(weights):
+    x, y = Tensor((8, 64)), Tensor((8, 32))
+    return graph_of(Node(Operation("FULLY_CONNECTED", (x, weights, None), (y,), {}), (0, NO_ID, NO_ID), (1,)))
+
+
+def stored_as(dtype):
+    return Tensor((32, 64), dtype, Constant(low=1, high=3), Quantization(0.01, 0, 0))
+
+
+def widened(stored):
+    result = Tensor(stored.shape)
+    return result._replace(constant=Constant(origin=Operation("DEQUANTIZE", (stored,), (result,), {})))
+
+
+def in_blocks(stored):
+    return stored._replace(quantization=stored.quantization._replace(block_size=32))
+
+
+@pytest.mark.parametrize(
+    ("weights", "named"),
+    [
+        (lambda: widened(stored_as("int8")), "weights stored as int8"),
+        (lambda: widened(stored_as("int4")), "weights stored as int4"),
+        (lambda: stored_as("int2"), "int2 weights"),
+        (lambda: stored_as("uint4"), "uint4 weights"),
+        (lambda: stored_as("float8_e4m3fn"), "float8_e4m3fn weights"),
+        (lambda: in_blocks(stored_as("int4")), "blocks of 32"),
+    ],
+)
+def test_tflite_weights_of_an_unswept_kind_are_named_and_cut_out_as_they_are(swept, weights, named):
+    found = Predictor.load(swept / "predictor.json").predict(model_file(dense_with(weights())), partial=True)
+    (name,) = found.unmeasured
+    (node,) = read_model(model_file(alone(found.graph.nodes[0].op))).nodes
+    assert named in name and family(node.op) == name
+
+
+def test_a_tflite_model_that_asks_for_float16_arithmetic_is_not_priced_as_float32(swept):
+    net = Network()
+    plain = net.graph(net.conv(net.input(1, 8, 8, 3), 8))
+    (node,) = plain.nodes
+    asking = node._replace(op=node.op.replace(options={**node.op.options, "variant": "float16 arithmetic"}))
+    content = save(plain._replace(nodes=(asking,)), Path("m.tflite")).read_bytes()
+    assert b"reduced_precision_support" in content
+    predictor = Predictor.load(swept / "predictor.json")
+    assert predictor.predict(content, partial=True).unmeasured == {"CONV_2D/float32 (float16 arithmetic)": 1}
+    assert not predictor.predict(content.replace(b"fp16accfp16", b"fp16accfp32"), partial=True).unmeasured
