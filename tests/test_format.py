@@ -19,10 +19,10 @@ from host.catalog.draw import Draw
 from host.catalog.planar import call_of
 from host.networks.zoo import ARCHITECTURES, architecture
 from host.pages.report import report
-from predictor import Predictor, PredictorFileError, Target
+from predictor import Network, Predictor, PredictorFileError, Target
 from predictor.context import Cache, Context
 from predictor.fusion import FORMS, FusionRule
-from predictor.latency import Correction, KernelModel, Region, Split
+from predictor.latency import Correction, KernelModel, Region, Split, TimedLayers
 from predictor.operators import quantities
 from predictor.storage import MAX_FILE_BYTES
 
@@ -36,6 +36,7 @@ def with_every_feature():
     corrections = {(136, 1): Correction((1000, 90_000), (0.8, 1.3)), (8, 1): Correction((10,), (2.0,))}
     terms = "", "rows:7 filters:16 patch"
     conv = KernelModel(terms, tree, {"depth": (10, 64)}, 9, 0.03, 1.02, ("filters", "window"), corrections)
+    conv = dataclasses.replace(conv, layers=TimedLayers(("filters", "window", "bytes"), ((8, 1, 10, 0.25, 0.5),)))
     kernels = {name: model for name, model in known_predictor().kernels.items() if re.match("(DEP|ADD|RELU).*32", name)}
     context = Context(0.001, -0.002, (Cache(65536, 0.02, 0.03), Cache(110_000, 0.1, 0.0)), 0.03, 2.0, launch_ms=0.1)
     held_out = {"count": 2, "hits": 0.5, "mean_error": 0.1, "pairs_ms": [[1.0, 1.1], [2, 3]]}
@@ -97,6 +98,24 @@ def test_the_javascript_example_gives_pythons_answers(swept, tmp_path):
         )
         compared += 1
     assert compared > 4
+
+
+@pytest.mark.parametrize(("filters", "side", "is_priced"), [(136, 10, True), (136, 40, False), (128, 10, False)])
+def test_a_family_that_was_never_swept_prices_only_its_timed_layers_in_both_languages(
+    tmp_path, filters, side, is_priced
+):
+    node = shutil.which("node") or pytest.skip("node is not installed")
+    predictor, net = with_every_feature(), Network()
+    name = "CONV_2D/float32"
+    predictor.kernels[name] = dataclasses.replace(predictor.kernels[name], corrected_only=True)
+    graph = net.graph(net.conv(net.input(1, side, side, 8), filters))
+    assert bool(Predictor.from_json(predictor.to_json()).predict(graph, partial=True).unmeasured) != is_priced
+    numbers = {key: float(value) for key, value in quantities(graph.nodes[0].op).items()}
+    (tmp_path / "model.json").write_text(json.dumps({"kernels": [{"family": name, "quantities": numbers}]}))
+    (tmp_path / "predictor.json").write_text(predictor.to_json())
+    command = [node, ROOT / "docs" / "examples" / "evaluate.mjs", "predictor.json", "model.json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode == 0, "was not measured" in done.stderr) == (is_priced, not is_priced)
 
 
 @pytest.mark.parametrize(

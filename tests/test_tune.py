@@ -93,7 +93,7 @@ def test_where_all_int8_breaks_the_budget_a_mix_is_half_again_as_fast_and_is_wha
 
 @quantises
 def test_a_tuning_that_finds_nothing_keeps_the_models_of_the_one_before(tune, tmp_path):
-    model, given = convolutions((16, 16)), {"x": inputs(12)}
+    model, given = convolutions((16, 16)), {"x": inputs(24)}
     assert tune(model, given, "--max-error", "50%")[0] == 0
     before = {path: path.read_bytes() for path in tmp_path.glob("out/*.tflite")}
     assert tune(model, given, "--max-error", "50%", "--max-size", "100B")[0] == 1

@@ -97,12 +97,12 @@ def test_an_onnx_variant_has_no_price_until_for_has_timed_it_and_then_that_of_th
 def test_a_variant_is_sent_to_the_device_as_the_file_has_it(name):
     def nodes(model):
         found = (node for node in onnx.load_from_string(model).graph.node if node.op_type == VARIANTS[name][1])
-        return [[each for each in node.attribute if node.op_type not in ("Conv", "QLinearConv")] for node in found]
+        return [[each for each in node.attribute if not node.op_type.endswith(("Conv", "Linear"))] for node in found]
 
     kernels = [node.op for node in lower(read_model(variant(name)), ORT).nodes]
     cuts = [written(alone(op)) for op in kernels if op.type not in ("REORDER", "QUANTIZE", "DEQUANTIZE")]
     (cut,) = (cut for cut in cuts if nodes(cut))
-    assert all(each in nodes(cut)[0] for each in nodes(variant(name))[0])
+    assert nodes(cut)[0] == nodes(variant(name))[0]
     assert {*map(family, kernels)} >= {family(node.op) for node in lower(read_model(cut), ORT).nodes} - {
         *("REORDER/int8", "QUANTIZE/float32>int8", "DEQUANTIZE/int8>float32")
     }

@@ -15,6 +15,8 @@ function work(term, q) {
 
 function correction(model, q) {
   const found = model.corrections?.findLast(({ match }) => model.corrected_by.every((name, i) => q[name] === match[i]));
+  const isWithin = found && found.bytes[0] <= q.bytes && q.bytes <= found.bytes.at(-1);
+  if (model.corrected_only && !isWithin) throw new Error("this layer was not measured");
   if (!found) return 1;
   const { bytes, factors } = found;
   const i = bytes.findIndex((size) => size > q.bytes);
