@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 from contextlib import nullcontext
 from importlib.util import find_spec
 
@@ -120,6 +121,7 @@ def test_size_can_be_the_goal_or_a_limit_and_an_impossible_limit_fails(tune):
     assert claimed_precisions(smallest) == ["float16"] * 2 and smallest["size_bytes"] < 0.52 * len(model)
     limited = tune(model, given, "--max-size", "60KB", "--max-error", "5%")[2]["models"]
     assert limited and all(each["size_bytes"] <= 60_000 for each in limited)
+    shutil.rmtree("out")
     status, printed, found = tune(model, given, "--max-size", "10KB")
     assert (status, found["models"]) == (1, []) and "No mix stays within 1% error and 10.0 KB" in printed
 
