@@ -1,5 +1,6 @@
 """`lathost report`, in a real browser."""
 
+import dataclasses
 import random
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 from known import block, known_predictor, lathost, save, unmeasured_model
 
 from host.pages.report import report
+from host.pages.report.matrices import coverage
 from predictor import Network, Predictor, Target
 from predictor.fusion import FusionRule
 
@@ -115,3 +117,10 @@ def test_only_an_earlier_page_is_overwritten(tmp_path, capsys):
     code, _, err = lathost(capsys, "report", predictor, "-o", predictor)
     assert code == 1 and "Choose another file" in err and Predictor.load(predictor) == known_predictor()
     assert [lathost(capsys, "report", predictor, "-o", tmp_path / "r.html")[0] for _ in range(2)] == [0, 0]
+
+
+def test_a_family_that_was_never_swept_shows_no_error_figure():
+    predictor = known_predictor()
+    name = "Resize/float32 (mode=cubic)"
+    predictor.kernels[name] = dataclasses.replace(predictor.kernels["ADD/float32"], corrected_only=True, error=0.77)
+    assert "timed layers only" in str(coverage(predictor)) and "77%" not in str(coverage(predictor))

@@ -91,7 +91,9 @@ def coverage(predictor: Predictor) -> Html:
         operator, _, precision = name.rpartition("/")
         model, share = predictor.kernels.get(name), entry(predictor.evidence, "shares", name)
         cell = tag("span", "does not run", class_="muted")
-        if model is not None:
+        if model is not None and model.corrected_only:  # it has no fit whose error could be measured
+            cell = tag("span", "timed layers only", class_="muted")
+        elif model is not None:
             error = tag("span", f"{model.error:.0%}", class_="warn" if model.error > 0.1 else None)
             cell = tag("span", error, tag("small", f" ({model.samples:,})", class_="muted"))
             shares[operator] += share if is_amount(share) else model.samples * 1e-9
