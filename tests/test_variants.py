@@ -12,6 +12,9 @@ from known import lathost, save
 from onnx_models import onnx, onnx_of, written
 from trained import model_file
 
+from device_agent.runtimes import openvino
+from host.catalog import families
+from host.catalog.draw import Draw
 from host.measuring import repeats
 from host.measuring.alone import alone
 from predictor import Network, Predictor, Target, UnmeasuredError, read_model
@@ -122,6 +125,26 @@ def test_a_variant_is_sent_to_the_device_as_the_file_has_it(name):
 )
 def test_the_swept_forms_are_no_variants(body):
     assert [node.op for node in lower(read_model(image_model(body)), ORT).nodes if "(" in family(node.op)] == []
+
+
+def test_openvino_runs_signed_activations_on_the_kernels_that_it_is_swept_on():
+    if not openvino.describe({}):
+        pytest.skip("openvino is not installed")
+
+    def convolutions(model):
+        """Each convolution and transpose that runs, with its number of bits."""
+        core = openvino._core()
+        running = core.compile_model(core.read_model(model), "CPU").get_runtime_model()
+        layers = [layer.get_rt_info() for layer in running.get_ops()]
+        kinds = [(each["layerType"].astype(str), each["runtimePrecision"].astype(str)[1:]) for each in layers]
+        return [kind for kind in kinds if kind[0] in ("Convolution", "Transpose")]
+
+    target = Target(runtime="openvino", model_format="onnx")
+    (swept,) = (each for each in families(["int8"], target) if each.name == "CONV_2D/int8")
+    (cut,) = (node.op for node in lower(read_model(image_model(RESIDUAL)), target).nodes if "CONV" in node.op.type)
+    assert family(cut) == swept.name
+    assert convolutions(written(alone(cut))) == convolutions(image_model(RESIDUAL)) == [("Convolution", "8")]
+    assert [kind for kind, _ in convolutions(written(swept.sample(Draw(1))[0]))] == ["Convolution"]
 
 
 def test_an_attribute_that_lathost_has_never_heard_of_makes_a_variant():

@@ -70,7 +70,8 @@ class OnnxFamily(Family):
         graphs = super().sample(draw)
         if self.entry.operator in ("REORDER", "CALL"):
             return _with_dead_end(graphs[0]), *graphs[1:]
-        if self.prefers_pixels and self.entry.operator in _CONVOLUTIONS:
+        # In int8, the conversions between the views would keep their transposes from cancelling.
+        if self.prefers_pixels and self.entry.operator in _CONVOLUTIONS and self.precision != "int8":
             return (_between_views(graphs[0].nodes[-1].op),)
         if self.entry.operator in _FOLLOWERS and self.precision == "float32":
             op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)

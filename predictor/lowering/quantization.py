@@ -156,11 +156,15 @@ def with_forms_as_variants(graph: Graph, target: Target) -> Graph:
         return graph
     pair_form = "" if _prefers_unsigned(target) else SIGNED
 
-    def settled(tensor: Any) -> Any:
+    def settled(tensor: Any, op: Operation) -> Any:
+        # OpenVINO reads a QUANTIZE and a DEQUANTIZE as one rounding, and then chooses the sign itself.
+        if target.runtime == "openvino" and QOPERATOR not in op.options and _form(tensor) in (PAIRED, SIGNED):
+            return _in_form(tensor, "")
         return _in_form(tensor, pair_form) if _form(tensor) == PAIRED else tensor
 
     def variant(op: Operation) -> Operation:
-        op = op.replace(inputs=tuple(map(settled, op.inputs)), outputs=tuple(map(settled, op.outputs)))
+        inputs, outputs = (tuple(settled(tensor, op) for tensor in side) for side in (op.inputs, op.outputs))
+        op = op.replace(inputs=inputs, outputs=outputs)
         found = list(_unswept_forms(op))
         return as_variant(op, [*found, QOPERATOR] if found and QOPERATOR in op.options else found)
 
