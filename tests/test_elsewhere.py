@@ -189,15 +189,16 @@ def test_export_holds_every_kernel_and_no_formula(swept, tmp_path):
     with open_database(workspace) as connection, connection:
         connection.execute("""UPDATE targets SET description = json_set(description, '$.device', '=1+1;=2,"é')""")
         series = find_series(connection, None)
-        expected = {
-            str(trial.id): trial.latencies_ms(pace)[0] for pace in [series.pace()] for trial in series.trials(KERNEL)
-        }
+        connection.execute("UPDATE rounds SET disturbed = 1 WHERE trial = ?", [next(series.trials(KERNEL)).id])
+        pace = series.pace()
+        expected = {str(trial.id): next(iter(trial.latencies_ms(pace)), "") for trial in series.trials(KERNEL)}
     for _ in range(2):
         assert run("export", "--workspace", workspace, "-o", tmp_path / "all.csv") == 0
     with (tmp_path / "all.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    found = {row["trial"]: float(row["latency_ms"]) for row in rows if (row["role"], row["graph"]) == (KERNEL, "0")}
-    assert found == pytest.approx(expected, abs=1e-6)
+    kernels = (row for row in rows if (row["role"], row["graph"]) == (KERNEL, "0"))
+    found = {row["trial"]: row["latency_ms"] and float(row["latency_ms"]) for row in kernels}
+    assert found == pytest.approx(expected, abs=1e-6) and "" in found.values()
     assert rows[0]["target"].startswith("'=1+1,=2,\"é")
     assert not any(cell.startswith(("=", "+", "-", "@")) or ";" in cell for row in rows for cell in row.values())
 

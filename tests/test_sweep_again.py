@@ -1,6 +1,7 @@
 """A later sweep or fit keeps what an earlier one found, and an interrupted sweep goes on where it stopped."""
 
 import json
+import random
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Board(SimulatedDevice):
 
 @pytest.fixture
 def board(tmp_path, monkeypatch):
+    random.seed(0)  # which chooses the kernels of each sweep
     made, bench = Board(), sweep.Bench
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sweep, "open_device", lambda spec, agent_args: nullcontext(made))
