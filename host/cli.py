@@ -54,7 +54,6 @@ def run(argv: Sequence[str]) -> int:
 
 
 def execute(args: argparse.Namespace) -> int:
-
     from predictor import LathostError
 
     try:

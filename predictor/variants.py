@@ -15,9 +15,9 @@ VARIANT = "variant"  # the option that names the differences
 ATTRIBUTES = "attributes"  # the option and the quantity that tell apart the uses of an operator with no rule
 FLOAT16_ARITHMETIC = "float16 arithmetic"
 _SEPARATOR = ", "
-# Widening a constant of up to this many values on each run adds next to nothing, unless it is a layer's weights.
-_FEW_VALUES = 1024
-_MOST_INDICES = 64
+# An operator on up to this many values takes the time of its start, whatever its attributes and types.
+FEW_VALUES = 1024
+MOST_INDICES = 64  # in a shape, a list of axes or of margins
 
 
 def differences(op: Operation) -> list[str]:
@@ -36,7 +36,7 @@ def with_checksum(op: Operation, attributes: Any) -> Operation:
     """lathost does not know which of an operator's attributes and operands set its time, so all of them count."""
 
     def described(tensor: Tensor) -> tuple:
-        is_index = tensor.is_known and tensor.dtype in ("int32", "int64") and tensor.size <= _MOST_INDICES
+        is_index = tensor.is_known and tensor.dtype in ("int32", "int64") and tensor.size <= MOST_INDICES
         return tensor.shape, tensor.dtype, tensor.ints if is_index else tensor.constant is not None
 
     tensors = [tensor and described(tensor) for tensor in (*op.inputs, *op.outputs)]
@@ -68,6 +68,6 @@ def stored_weights(op: Operation, weight_operands: Iterable[int]) -> Iterator[st
     """The differences of weight-only quantisation, which a runtime may undo on every run."""
     for index, tensor in enumerate(op.inputs):
         stored = quantized_source(tensor)
-        if stored and (index in weight_operands or stored.size > _FEW_VALUES):
+        if stored and (index in weight_operands or stored.size > FEW_VALUES):
             blocks = stored.quantization and stored.quantization.block_size
             yield f"weights stored as {stored.dtype}" + (f" in blocks of {blocks}" if blocks else "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Dict, Optional
 
 from .graph import NO_ID, Constant, Graph, Node, Operation, Shape, Tensor, constant
-from .operators import OPERATORS, elementwise
+from .operators import OPERATORS, POINTWISE
 from .operators.planar import PLANAR
 
 # These mix their input's channels into any number of new ones. Their weights are (new, ..., old).
@@ -13,10 +13,9 @@ MIXERS = ("CONV_2D", PLANAR + "CONV_2D", "FULLY_CONNECTED")
 _WINDOWS = ("DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 # These describe their images with the channels last, even where an ONNX model's other operators see planes.
 _CHANNELS_LAST = {*MIXERS[:2], *_WINDOWS, *(PLANAR + name for name in _WINDOWS), "REORDER"}
-_POINTWISE = {*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"}
 # These treat every channel alike, so that their output is as wide as their input.
 _PER_CHANNEL = {
-    *_POINTWISE,
+    *POINTWISE,
     *_CHANNELS_LAST.difference(MIXERS),
     *("MEAN", "SUM", "REDUCE_MAX", "PAD", "MIRROR_PAD", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
 }
@@ -27,7 +26,7 @@ Values = Dict[int, bool]
 
 def _axis(op: Operation, tensor: Tensor, planes: bool) -> Optional[int]:
     """Where one of the operation's tensors has its channels. None if it is broadcast along them."""
-    lacking = len(op.outputs[0].shape) - len(tensor.shape) if op.type in _POINTWISE else 0
+    lacking = len(op.outputs[0].shape) - len(tensor.shape) if op.type in POINTWISE else 0
     axis = 1 - lacking if planes else len(tensor.shape) - 1
     return axis if 0 <= axis < len(tensor.shape) else None
 
@@ -123,7 +122,7 @@ def with_width(node: Node, values: Values, width: int) -> Operation:
             inputs[1:] = [tensor and _resized(tensor, 0, width) for tensor in inputs[1:]]
     elif op.type == "RESHAPE":
         inputs[1:], options = [constant(outputs[0].shape)], {**options, "new_shape": outputs[0].shape}
-    elif op.type in _POINTWISE or OPERATORS[op.type].weights:
+    elif op.type in POINTWISE or OPERATORS[op.type].weights:
         old = _width(op, op.outputs[0], planes)
         inputs = [resized(t) if t and t.constant and _width(op, t, planes) == old else t for t in inputs]
     return op.replace(inputs=tuple(inputs), outputs=outputs, options=options)

@@ -46,8 +46,8 @@ def _in_proportion(name: str, samples: Sequence[Sample]) -> KernelModel:
 def corrected(model: KernelModel, samples: Sequence[Sample]) -> KernelModel:
     """A layer that was timed before at the same size gets its new time."""
     # Where no sample tells its operator's attributes, any attributes match.
-    told = {*_SIZES, *(() if any(sample.quantities.get("attributes") for sample in samples) else ["attributes"])}
-    names = model.corrected_by or tuple(name for name in samples[0].quantities if name not in told)
+    ignored = {*_SIZES, *(() if any(sample.quantities.get("attributes") for sample in samples) else ["attributes"])}
+    names = model.corrected_by or tuple(name for name in samples[0].quantities if name not in ignored)
     modelled, _ = replace(model, corrections={}).evaluate([sample.quantities for sample in samples])
     seen: dict[tuple[float, ...], dict[float, list[float]]] = {}
     for sample, ms in zip(samples, modelled.tolist()):

@@ -7,9 +7,9 @@ import numpy as np
 from host.catalog import ENTRIES
 from predictor.graph import ITEM_BYTES, NO_ID, Constant, Graph, Node, Operation, Tensor, graph_of
 from predictor.operators import OPERATORS
+from predictor.variants import MOST_INDICES
 
 _INDEX_TYPES = ("int32", "int64")
-_MOST_INDICES = 64  # in a shape, a list of axes or of margins
 # These take a few floats that set the size of their output.
 _SCALED = ("Resize", "Upsample")
 # Some runtimes have kernels for weights of which at least this share is zero.
@@ -36,7 +36,7 @@ def _made_up(tensor: Tensor, op: Operation, index: int) -> Tensor:
     row = OPERATORS.get(op.type)
     is_weight = row is not None and index in (*row.weights, row.bias)
     is_index = tensor.dtype in _INDEX_TYPES and not tensor.quantization
-    describes = tensor.size <= 1 or (tensor.size <= _MOST_INDICES and (is_index or op.type in _SCALED))
+    describes = tensor.size <= 1 or (tensor.size <= MOST_INDICES and (is_index or op.type in _SCALED))
     if describes and not is_weight and tensor.constant.origin is None:
         return tensor
     return _with_other_values(tensor, signed=is_weight)

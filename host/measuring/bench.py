@@ -46,9 +46,7 @@ def measure(
     `doubt_s` takes a job's index and its measurement so far, and says for how long it is worth retaking.
     """
     repeats = Repeats(device, options, MODELS, reference_ms)
-    tasks = [
-        Task(Trial(MODEL, str(index), ()), [timed_job(job, want_memory=True)], 0.0) for index, job in enumerate(jobs)
-    ]
+    tasks = [Task(Trial(MODEL, str(index), ()), [_for_first_round(job)], 0.0) for index, job in enumerate(jobs)]
     results: list[list[Result]] = [[] for _ in jobs]
 
     def outcome(task: Task) -> Measurement | UserError:
@@ -72,7 +70,7 @@ def measure(
     return list(map(outcome, tasks))
 
 
-def timed_job(job: Job, want_memory: bool = False) -> Job:
+def _for_first_round(job: Job) -> Job:
     """With the runs that a round of a whole model needs at least. A job may ask for more."""
     return replace(
         job,
@@ -80,7 +78,7 @@ def timed_job(job: Job, want_memory: bool = False) -> Job:
         warmup_runs=max(job.warmup_runs, 1),
         warmup_ms=_WARMUP_MS,
         timeout_s=_TIMEOUT_S,
-        want_memory=want_memory,
+        want_memory=True,
     )
 
 

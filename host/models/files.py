@@ -32,7 +32,10 @@ def usual_runtime(path: Path) -> str:
 
 def whole_model(path: Path) -> Any:
     """Its bytes, with any weights that it keeps in other files."""
-    found, data = open_model(path)
+    return _whole(path, *open_model(path))
+
+
+def _whole(path: Path, found: str, data: Any) -> Any:
     if found == "onnx":
         return b"".join(cast(tuple[bytes, ...], self_contained(data, path)))
     if len(data) > MAX_MODEL_BYTES:
@@ -45,7 +48,7 @@ def whole_model(path: Path) -> Any:
 
 def model_job(path: Path, runtime: str, runtime_format: str, signature: str | None) -> Job:
     """A job with no inputs yet. Raises a LathostError or a UserError for a file that is plainly not worth sending."""
-    found, _ = open_model(path)
+    found, data = open_model(path)
     if found not in USUAL_RUNTIMES:
         raise UserError(f"{path} is in the {found} format, which no runtime loads", "It can only be predicted.")
     if found != runtime_format and USUAL_RUNTIMES[found] != runtime:
@@ -54,4 +57,4 @@ def model_job(path: Path, runtime: str, runtime_format: str, signature: str | No
             f"Convert it, or measure it on its own runtime: lathost bench MODEL --runtime {USUAL_RUNTIMES[found]}",
         )
     # A compiler for an accelerator may take minutes over a large model.
-    return Job(0, (bytes(whole_model(path)),), signature=signature, timeout_s=600)
+    return Job(0, (bytes(_whole(path, found, data)),), signature=signature, timeout_s=600)

@@ -67,7 +67,8 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
     if not postponed:
         bench.series.finish(stored)
     refused = _refused(extended, graphs, own_tasks, postponed)
-    earlier = {name: why for name, why in extended.untimeable.items() if name not in {each.source for each in timed}}
+    timed_families = {trial.source for trial in timed}
+    earlier = {name: why for name, why in extended.untimeable.items() if name not in timed_families}
     evidence = {**extended.evidence, UNTIMEABLE: {**earlier, **refused}}
     return Extension(replace(extended, evidence=evidence), {**postponed, **refused}, bool(postponed))
 

@@ -151,9 +151,8 @@ class File:
         assert tensor.quantization is not None
         form, zero_point = tensor.quantization.form, tensor.quantization.zero_point
         if form == UNSIGNED:
-            return self.stored(tensor._replace(constant=Constant(low=1, high=255)), shape, "uint8"), np.array(
-                128, "uint8"
-            )
+            unsigned = tensor._replace(constant=Constant(low=1, high=255))
+            return self.stored(unsigned, shape, "uint8"), np.array(128, "uint8")
         zero = np.array(3 if form == ASYMMETRIC else zero_point).astype(tensor.dtype)
         return self.stored(tensor, shape, tensor.dtype), zero
 

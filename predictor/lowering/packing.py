@@ -11,13 +11,13 @@ from typing import Any, Callable, NamedTuple, Optional
 
 from ..builder import Value
 from ..graph import NO_ID, Constant, Graph, Operation
-from ..operators import OPERATORS, precision, quantities
+from ..operators import OPERATORS, POINTWISE, precision, quantities
 from ..operators.planar import PLANAR
 from ..target import Target
 from ..variants import VARIANT
 from .draft import Draft, rewrite
 from .quantization import stays_in_float
-from .transposes import POINTWISE, WINDOWS
+from .transposes import WINDOWS
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")

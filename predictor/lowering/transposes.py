@@ -7,13 +7,12 @@ from typing import Any, Optional, Sequence
 
 from ..builder import Value
 from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Shape, constant
-from ..operators import OPERATORS, elementwise, planar, windows
+from ..operators import OPERATORS, POINTWISE, planar, windows
 from .draft import Draft, fixed, holds, ints, rewrite
 
 WINDOWS = frozenset(
     {*windows.OPERATORS, "LOCAL_RESPONSE_NORMALIZATION", *(n for n in planar.OPERATORS if n.startswith(planar.PLANAR))}
 )
-POINTWISE = frozenset({*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"})
 # A transpose that only changes the layout says which way. Those out of a window operator are pushed on.
 _IN, _OUT = "in", "out"
 # By the axis that they put the channels on, the two changes of layout: of an image, and of one with grouped channels.

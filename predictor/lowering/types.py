@@ -8,11 +8,9 @@ from typing import Any, Mapping
 from ..builder import Value
 from ..graph import Constant, Graph, Operation, Tensor, constant
 from ..operators import precision
-from ..variants import ATTRIBUTES
+from ..variants import ATTRIBUTES, FEW_VALUES
 from .draft import Draft, rewrite
 
-# An operator on up to this many values takes the time of its start, whatever their width.
-_FEW_VALUES = 1024
 _WIDENING = ("int32>int64", "int64>int32")
 
 
@@ -31,7 +29,7 @@ def with_narrow_indices(graph: Graph) -> Graph:
         tensors = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
         if ATTRIBUTES in op.options or all(t.dtype != "int64" for t in tensors) or "int64" not in precision(op):
             return op
-        is_small = all(tensor.size <= _FEW_VALUES for tensor in tensors)
+        is_small = all(tensor.size <= FEW_VALUES for tensor in tensors)
         return _retyped_operation(op, {"int64": "int32"}) if is_small and precision(op) not in _WIDENING else op
 
     return graph._replace(nodes=tuple(node._replace(op=narrowed(node.op)) for node in graph.nodes))

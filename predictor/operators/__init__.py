@@ -20,6 +20,7 @@ OPERATORS: dict[str, Operator] = {
 }
 
 # An operator with no row can still be timed (`sweep --for`) and predicted, from the quantities that all have.
+POINTWISE = frozenset({*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"})
 _UNLISTED = Operator()
 
 # These take no time per run: one names a variable, the other sets the variables up before the first run.

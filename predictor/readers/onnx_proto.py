@@ -28,9 +28,8 @@ GRAPH_NODE, GRAPH_NAME, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT, GRAPH_VALU
 FUNCTION_NAME, FUNCTION_INPUT, FUNCTION_OUTPUT, FUNCTION_NODE, FUNCTION_DOMAIN = 1, 4, 5, 7, 10
 NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
 ATTRIBUTE_NAME, ATTRIBUTE_TYPE, ATTRIBUTE_REFERENCE = 1, 20, 21
-FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(
-    1, 9
-)  # an attribute's types; each one's field is the next
+# An attribute's types. Each one's field is the next number.
+FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(1, 9)
 TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW, TENSOR_EXTERNAL, TENSOR_LOCATION = 1, 2, 8, 9, 13, 14
 _TYPED_DATA = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}  # any other type is in 5
 
@@ -212,9 +211,8 @@ def attribute(proto: Message, folder: Optional[Path]) -> Any:
         return values if kind == FLOATS else (values or [0.0])[0]
     if kind == TENSOR:
         return stored(proto.message(kind + 1), folder)
-    read = {INT: proto.integer, STRING: proto.text, GRAPH: proto.message, INTS: proto.ints, STRINGS: proto.texts}.get(
-        kind
-    )
+    readers = {INT: proto.integer, STRING: proto.text, GRAPH: proto.message, INTS: proto.ints, STRINGS: proto.texts}
+    read = readers.get(kind)
     return read and read(kind + 1)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Callable, Container, Iterator, Mapping, Sequence
 
 from ..builder import Value
 from ..graph import NO_ID
+from ..variants import FEW_VALUES
 from .onnx_operators import REDUCTIONS, Call
 
 _WINDOW = "auto_pad kernel_shape pads strides"
@@ -73,15 +74,14 @@ _TAKE_BYTES = (
     *("Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice"),
     *("Gather", "MaxPool", "DequantizeLinear", "QGemm"),
 )
-# Up to this many values, an operator's time is that of starting it, whatever its attributes. Not so for these.
-_FEW_VALUES = 1024
+# Their attributes matter even on few values.
 _DEAR = ("Resize", "Upsample", "ConvTranspose", "MaxPool", "AveragePool", "LSTM", "GRU")
 
 
 def differences(call: Call, operands: Sequence[Any], results: Sequence[Value]) -> list[str]:
     """Empty if the node is priced as its rule reads it. `results` are what that rule made of it."""
     sizes = [value.tensor.size for value in (*operands, *results) if value]
-    if max(sizes) <= _FEW_VALUES and call.type not in _DEAR:
+    if max(sizes) <= FEW_VALUES and call.type not in _DEAR:
         return []
     free = ANY_VALUE.get(call.type, "").split()
     found = [
