@@ -9,8 +9,8 @@ import sys
 from typing import Iterator, NamedTuple
 
 from device_agent import advertise, hardware, runtimes
-from device_agent.door import listen
 from device_agent.sensors import Sensors
+from device_agent.server import listen
 from device_agent.supervisor import Supervisor, WorkerError
 
 # Above this load, other programs are likely to take the measured core now and then.
@@ -67,7 +67,7 @@ def _hardware() -> Iterator[Finding]:
     cores = hardware.usable_cores()
     big = hardware.big_cores(cores)
     now = Sensors().condition(big[-1])
-    yield Finding("ok", "board", f"{hardware.board()}, {hardware.memory_bytes() >> 20} MB")
+    yield Finding("ok", "board", f"{hardware.board()}, {hardware.memory_bytes() >> 20} MiB")
     yield Finding("ok", "cores", f"{hardware.cpu(big[-1])}; usable {list(cores)}, big {list(big)}")
     if now.temperature_c is None:
         yield Finding("note", "sensors", "no temperature is readable; a sweep relies on its reference kernel")

@@ -13,9 +13,9 @@ from pathlib import Path
 from device_agent import advertise
 from device_agent.agent import Agent
 from device_agent.check import check
-from device_agent.door import Door, listen
 from device_agent.identity import Identity, State
 from device_agent.runtimes import OWNER_OPTIONS, Config
+from device_agent.server import Server, listen
 from device_agent.supervisor import Supervisor, WorkerError
 from protocol.limits import DEFAULT_PORT
 
@@ -94,7 +94,7 @@ def _serve(args: argparse.Namespace, state: State, config: Config) -> int:
         raise OSError(f"{error}\n  Run the agent with --check to see what is missing.") from error
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    threading.Thread(target=Door(listener, agent).serve_forever, daemon=True).start()
+    threading.Thread(target=Server(listener, agent).serve_forever, daemon=True).start()
 
     print(f"lathost agent {args.name} is listening on {address}:{port}")
     if not sys.stdout.isatty():
@@ -116,8 +116,8 @@ def _serve_parent(scratch: Path, config: Config) -> int:
     """The `local` device: its ID and code come on stdin, its port goes to stdout, and it ends with its stdin."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the host's to handle
     identity, listener = Identity(*sys.stdin.readline().split()), listen("127.0.0.1", 0)
-    door = Door(listener, Agent("local", lambda: identity, scratch, config))
-    threading.Thread(target=door.serve_forever, daemon=True).start()
+    server = Server(listener, Agent("local", lambda: identity, scratch, config))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     print(listener.getsockname()[1], flush=True)
     sys.stdin.read()
     shutil.rmtree(scratch, ignore_errors=True)

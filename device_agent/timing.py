@@ -44,7 +44,7 @@ def _admit(job: Job) -> None:
             raise ValueError(f"the job has an impossible {piece}")
         size += piece_bytes(piece)
     if size > MAX_MODEL_BYTES:
-        raise ValueError(f"the model and its inputs are over the limit of {MAX_MODEL_BYTES >> 30} GB")
+        raise ValueError(f"the model and its inputs are over the limit of {MAX_MODEL_BYTES >> 30} GiB")
     if job.min_runs > MAX_RUNS:
         raise ValueError(f"a job is limited to {MAX_RUNS} runs")
     needed_bytes = _COPIES * size + job.activation_bytes
@@ -55,7 +55,7 @@ def _admit(job: Job) -> None:
         _return_free_heap()
         free = hardware.available_memory_bytes() or 0
         if needed_bytes > free:
-            raise ValueError(f"skipped: it needs about {needed_bytes >> 20} MB of memory and {free >> 20} MB is free")
+            raise ValueError(f"skipped: it needs about {needed_bytes >> 20} MiB of memory and {free >> 20} MiB is free")
 
 
 def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config, uploads: Path) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
         # Those of the first run: a model with state gives others after it, depending on how many runs fit.
         outputs = model.outputs()
         if sum(output.nbytes for output in outputs.values()) > MAX_REPLY_BYTES - (8 << 20):
-            raise ValueError(f"the outputs do not fit a reply of {MAX_REPLY_BYTES >> 20} MB")
+            raise ValueError(f"the outputs do not fit a reply of {MAX_REPLY_BYTES >> 20} MiB")
         found["outputs"] = {name: values.to_array(output) for name, output in outputs.items()}
     if job.warmup_runs or job.warmup_ms:
         _burst(model.invoke, self_timed, job.warmup_runs, MAX_RUNS, job.warmup_ms)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from host import __version__
-from host.errors import UserError
-from host.terminal import discard, say
+from host.system.errors import UserError
+from host.system.terminal import discard, say
 
 # Only the chosen command's module is imported, which keeps `--help` and `predict` quick to start.
 COMMANDS = {

@@ -29,9 +29,9 @@ from peer import Peer
 
 from host import cli
 from host.devices import open_device
-from host.fitting.scores import is_hit, score
 from host.measuring.validation import validate, well_known
-from host.terminal import format_duration, print_table, say
+from host.scoring.latency import is_hit, score
+from host.system.terminal import format_duration, print_table, say
 from host.workspace import Series, open_database
 from predictor import Graph, LathostError, Prediction, Predictor, read_model
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from host.terminal import format_duration
+from host.system.terminal import format_duration
 
 _STYLES = {"lathost": ("#0072b2", "o"), "nn-Meter": ("#d55e00", "^"), "FLOPs + bytes": ("#999999", "x")}
 _EDGE = 0.8  # larger errors are drawn on the edge

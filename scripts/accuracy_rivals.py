@@ -12,8 +12,8 @@ import numpy as np
 from host.catalog import ENTRIES
 from host.fitting.fit import FULL, fit
 from host.fitting.nonnegative import Normal, solve_sparse
-from host.measuring.trial import KERNEL, NETWORK, with_clean_rounds
 from host.workspace import Series
+from host.workspace.trials import KERNEL, NETWORK, with_clean_rounds
 from predictor import Graph, Predictor, Target
 from predictor.operators import precision, quantities
 

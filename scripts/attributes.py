@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from host.catalog import families
 from host.devices import open_device
-from host.measuring.comparing import duel
+from host.measuring.comparing import compare_in_turns
 from host.measuring.targets import target_of
 from predictor import read_model
 from predictor.lowering import lower
@@ -148,7 +148,7 @@ def main() -> int:
             print(usual)
             for body in others:
                 jobs = (Job(0, (model_of(each),), warmup_runs=2) for each in (usual, body))
-                change = duel(device, options, *jobs).share
+                change = compare_in_turns(device, options, *jobs).share
                 kernels = lower(read_model(model_of(body)), target).nodes
                 is_priced = all(family(node.op).replace("PLANAR_", "") in swept for node in kernels)
                 is_wrong = is_priced and abs(change) > TOLERANCE

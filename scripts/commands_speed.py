@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from host.networks.zoo import architecture
-from host.terminal import print_table
+from host.system.terminal import print_table
 from host.workspace.database import FILE_NAME
 from host.writers import write_model
 from predictor import Graph, Network

@@ -20,11 +20,11 @@ sys.path[:0] = [str(ROOT), str(ROOT / "docs" / "examples")]
 import search  # noqa: E402
 
 from host.devices import open_device  # noqa: E402
-from host.fitting.scores import score  # noqa: E402
 from host.measuring.bench import measure  # noqa: E402
 from host.measuring.jobs import graph_job  # noqa: E402
 from host.measuring.targets import require_target  # noqa: E402
 from host.networks.blocks import inverted_residual, residual  # noqa: E402
+from host.scoring.latency import score  # noqa: E402
 from predictor import Graph, LathostError, Network, Predictor, read_model  # noqa: E402
 
 RANKED, HINTED = 100, 40

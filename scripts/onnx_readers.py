@@ -26,9 +26,9 @@ from onnx_runtimes import SHAPES
 
 from device_agent.values import join
 from host.devices import open_device
-from host.fitting.scores import is_hit
 from host.measuring.validation import validate
 from host.networks.zoo import architecture
+from host.scoring.latency import is_hit
 from host.writers import write_model
 from predictor import Graph, LathostError, Network, Predictor, read_model
 

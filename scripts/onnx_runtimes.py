@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from device_agent.values import join
 from host.devices import open_device
-from host.measuring.validation import Comparison, summarize, validate
+from host.measuring.validation import ValidationRow, summarize, validate
 from host.sweeping.onnx_probes import PROBES, chain_of, ended
 from host.writers import write_model
 from predictor import Graph, Predictor
@@ -37,7 +37,7 @@ LEAST_AGREEMENT = 0.95
 _NO_KERNELS = ("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "DequantizeLinear")
 
 
-def compare_models(predictor: Predictor, folder: Path) -> list[Comparison]:
+def compare_models(predictor: Predictor, folder: Path) -> list[ValidationRow]:
     paths = sorted(folder.glob("*.onnx"))
     with open_device(predictor.target.device) as device:
         rows = validate(predictor, device, [(path.stem, path) for path in paths if path.stem not in SHAPES])

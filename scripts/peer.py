@@ -26,8 +26,8 @@ from typing import Any
 from environments import environment
 
 from host.catalog import subject
-from host.measuring.trial import KERNEL, with_clean_rounds
 from host.workspace import Series
+from host.workspace.trials import KERNEL, with_clean_rounds
 from predictor import Graph, Predictor
 from predictor.graph import Operation, Shape
 from predictor.operators import precision

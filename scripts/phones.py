@@ -22,9 +22,9 @@ from phone_data import Rows
 
 from host.fitting.adapting import adapt_to_models
 from host.fitting.fusions import judge
-from host.fitting.scores import score
 from host.fitting.whole import fit_whole_models
-from host.terminal import print_table
+from host.scoring.latency import score
+from host.system.terminal import print_table
 from predictor import Predictor, Target
 from predictor.fusion import FUSED, UNDECIDED
 

@@ -17,8 +17,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from host.devices import open_device
-from host.fitting.scores import score
 from host.measuring.validation import validate, well_known
+from host.scoring.latency import score
 from host.sweeping.sweep import sweep
 from host.workspace import open_database
 from tests.accelerator import CHIPS, SimulatedAccelerator

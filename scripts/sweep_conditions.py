@@ -20,13 +20,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from host.commands.arguments import duration_s
 from host.devices import open_device
 from host.measuring.targets import target_of
-from host.measuring.trial import KERNEL
-from host.measuring.validation import Comparison, summarize, validate
-from host.sweeping.sweep import Bench, sweep
+from host.measuring.validation import ValidationRow, summarize, validate
+from host.sweeping.sweep import SweepSetup, sweep
+from host.system.units import duration_s
 from host.workspace import Series, open_database
+from host.workspace.trials import KERNEL
 from protocol import Job, Result, RuntimeOptions
 from tests.simulated import SimulatedDevice, SlowedDevice, bench_of
 
@@ -38,13 +38,13 @@ def everyday() -> list[tuple[str, Path]]:
 
 
 @contextmanager
-def scratch_bench(devices: Sequence) -> Iterator[Bench]:
+def scratch_bench(devices: Sequence) -> Iterator[SweepSetup]:
     options = devices[0].resolve(RuntimeOptions())
     with tempfile.TemporaryDirectory() as folder, open_database(Path(folder)) as connection:
-        yield Bench(devices, options, Series(connection, target_of(devices[0], options)))
+        yield SweepSetup(devices, options, Series(connection, target_of(devices[0], options)))
 
 
-def show(rows: Sequence[Comparison]) -> None:
+def show(rows: Sequence[ValidationRow]) -> None:
     print(f"everyday: {summarize(rows)}; misses: {', '.join(row.model for row in rows if not row.hit) or 'none'}")
 
 

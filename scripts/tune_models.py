@@ -25,7 +25,7 @@ from agents import ROOT, RunningAgent
 from mixes import claimed_precisions, outputs_of, precisions_in, relative_error
 from PIL import Image
 
-from host.fitting.scores import is_hit
+from host.scoring.latency import is_hit
 
 GIVEN, UNSEEN, TIME_LIMIT_S = 300, 500, 120
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg", "camera.png")

@@ -6,7 +6,7 @@ import random
 from host.devices import Condition, DeviceInfo, RuntimeInfo
 from host.measuring.targets import target_of
 from host.sweeping.runner import Clock
-from host.sweeping.sweep import Bench
+from host.sweeping.sweep import SweepSetup
 from host.workspace import Series
 from predictor import ModelError, read_model
 from predictor.operators import quantities
@@ -116,4 +116,4 @@ class SlowedDevice:
 
 def bench_of(device, connection, fresh=False):
     options = device.resolve(RuntimeOptions())
-    return Bench([device], options, Series(connection, target_of(device, options), fresh), device.clock)
+    return SweepSetup([device], options, Series(connection, target_of(device, options), fresh), device.clock)

@@ -11,7 +11,7 @@ from agents import one_operator, quick_jobs
 
 from device_agent import values
 from host.devices import open_device
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol import ITEM_BYTES, Array, Fill, Job, RuntimeOptions
 from protocol.limits import MAX_JOBS
 

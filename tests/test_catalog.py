@@ -8,7 +8,7 @@ from host.devices import open_device
 from host.measuring.jobs import graph_job
 from host.networks.stacks import random_stack
 from host.networks.zoo import architecture
-from host.sweeping.supply import work_of
+from host.sweeping.sampler import work_of
 from predictor import read_model
 from predictor.latency import parse_term
 from predictor.operators import ONCE_ONLY, family, quantities

@@ -70,4 +70,4 @@ def test_a_model_over_two_gigabytes_is_told_the_limit(tmp_path, capsys):
         file.write(b"\x32\x80\x80\x80\x80\x08")  # a doc_string of 2 GB, which takes no space on the disk
         file.truncate(file.tell() + 2**31)
     status, _, err = lathost(capsys, "bench", tmp_path / "huge.onnx")
-    assert status == 1 and "limit of 2 GB" in err
+    assert status == 1 and "limit of 2 GiB" in err

@@ -13,7 +13,7 @@ from agents import Relay, RunningAgent, one_operator, quick_jobs, wait_for
 
 from host.devices import open_device
 from host.devices.heat import wait_until_cool
-from host.errors import UserError
+from host.system.errors import UserError
 from host.writers import write_model
 from predictor import Network
 from protocol import Condition, Job, RuntimeOptions
@@ -158,7 +158,7 @@ def test_a_kernel_too_large_for_the_board_is_skipped(board, tmp_path):
     weights, output = one_operator(size=50_000_000), one_operator("TILE", 1024, copies=100_000)
     with open_device() as device:
         heavy, wide, fine = device.run(OPTIONS, [Job(0, weights), Job(1, output), *quick_jobs(1)])
-    assert "97 MB is free" in heavy.error and "memory" in wide.error and fine.samples_ns
+    assert "97 MiB is free" in heavy.error and "memory" in wide.error and fine.samples_ns
 
 
 def test_a_competitor_on_the_measured_core_marks_results():

@@ -14,7 +14,7 @@ from device_agent.identity import State, StateError
 from host import cli
 from host.devices import open_device, pairings
 from host.devices.link import Address
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol.pairing import new_code
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -12,7 +12,7 @@ import pytest
 
 from device_agent.runtimes.command import times_ns
 from host.devices import open_device
-from host.errors import UserError
+from host.system.errors import UserError
 from predictor import Predictor
 from protocol import Job, RuntimeOptions, piece_bytes
 from tests.agents import ROOT, lathost, one_operator, wait_for

@@ -7,9 +7,9 @@ from host.fitting.context import fit_context
 from host.fitting.corrections import extend
 from host.fitting.nonnegative import Normal, solve_sparse
 from host.fitting.regions import Sample, fit_families
-from host.fitting.scores import score
-from host.measuring.trial import KERNEL, Pace, Round, Trial
 from host.networks.stacks import random_stack
+from host.scoring.latency import score
+from host.workspace.trials import KERNEL, Pace, Round, Trial
 from predictor import Network, Predictor, Target
 from predictor.fusion import Splitter
 from predictor.latency import KernelModel, Region

@@ -7,11 +7,11 @@ from simulated import SimulatedDevice, bench_of, graph_ms
 from host.devices import open_device
 from host.fitting.fusions import fusion_rules, judge
 from host.measuring.targets import target_of
-from host.measuring.trial import PROBE
 from host.sweeping.probes import PROBES, probe_trials
 from host.sweeping.runner import Clock, Runner
 from host.sweeping.schedule import Schedule
 from host.workspace import Series, open_database
+from host.workspace.trials import PROBE
 from predictor import Network
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule, Splitter
 from protocol import RuntimeOptions

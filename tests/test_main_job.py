@@ -16,8 +16,8 @@ import pytest
 from test_reader import file_of, small_network
 
 from host import cli
-from host.measuring.trial import CUT
 from host.workspace import find_series, open_database
+from host.workspace.trials import CUT
 from predictor import Network, Predictor
 
 ROOT = Path(__file__).parent.parent

@@ -14,13 +14,13 @@ from host import cli
 from host.catalog import families, subject
 from host.catalog.draw import Draw
 from host.devices import open_device
-from host.fitting.layouts import lowered_samples
+from host.fitting.edges import lowered_samples
 from host.measuring.alone import alone
 from host.measuring.jobs import graph_job
-from host.measuring.trial import KERNEL, Pace, Round, Trial
 from host.models.inputs import file_job
 from host.networks.stacks import random_stack
-from host.sweeping.supply import work_of
+from host.sweeping.sampler import work_of
+from host.workspace.trials import KERNEL, Pace, Round, Trial
 from host.writers import Unwritable
 from predictor import Network, Predictor, Target, read_model
 from predictor.lowering import lower

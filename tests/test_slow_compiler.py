@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 from host.catalog.draw import Draw
-from host.errors import UserError
 from host.fitting.roofline import Parameters
-from host.fitting.scores import score
 from host.fitting.sums import Model, Models, Sums
 from host.measuring.jobs import graph_job
-from host.measuring.trial import KERNEL, PACK
 from host.networks.stacks import random_stack
+from host.scoring.latency import score
 from host.sweeping.extension import sweep_for
 from host.sweeping.packs import side_by_side
 from host.sweeping.sweep import sweep
+from host.system.errors import UserError
 from host.workspace import open_database
+from host.workspace.trials import KERNEL, PACK
 from predictor import Network, Predictor, read_model
 from predictor.context import waits_ms
 from predictor.fusion import FUSED

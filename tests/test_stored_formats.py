@@ -9,10 +9,10 @@ import pytest
 
 from host import cli
 from host.fitting.fit import fit
-from host.measuring.trial import CUT, KERNEL, NETWORK, PROBE
 from host.networks.zoo import architecture
 from host.workspace import find_series, open_database
 from host.workspace.database import FILE_NAME
+from host.workspace.trials import CUT, KERNEL, NETWORK, PROBE
 from predictor import Predictor
 
 FIXTURES = Path(__file__).parent / "fixtures"

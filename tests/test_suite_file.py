@@ -5,12 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from host.errors import UserError
 from host.models.arrays import read_arrays
 from host.models.interface import Slot
 from host.models.samples import fit_inputs
-from host.suites.compare import Limits, compare, percentage
+from host.scoring.outputs import Limits, compare
 from host.suites.suite import read_suite
+from host.system.errors import UserError
+from host.system.units import percentage
 from predictor.graph import Quantization
 
 SUITE = """\
@@ -92,7 +93,7 @@ def test_other_ways_of_saving_it_give_the_same_cells(tmp_path, saved):
         ('[[models]]\npath = "a.tflite"', ["[models.detector]"]),
         (SUITE.encode("utf-16"), ["not UTF-8"]),
         ("", ["lists no model"]),
-        ("#" * 2_000_000, ["limit of 1 MB"]),
+        ("#" * 2_000_000, ["limit of 1 MiB"]),
     ],
     ids=range(16),
 )

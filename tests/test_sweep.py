@@ -7,15 +7,15 @@ import pytest
 from simulated import SimulatedDevice, bench_of, graph_ms
 
 from host.devices import Condition
-from host.errors import UserError
 from host.fitting.fit import fit
-from host.fitting.scores import score
-from host.measuring.trial import KERNEL, NETWORK
 from host.networks.zoo import architecture
+from host.scoring.latency import score
 from host.sweeping.groups import group_devices
 from host.sweeping.sweep import sweep
+from host.system.errors import UserError
 from host.workspace import find_series, open_database
 from host.workspace.database import FILE_NAME
+from host.workspace.trials import KERNEL, NETWORK
 from protocol import RuntimeOptions
 
 FLOAT = ("float32",)

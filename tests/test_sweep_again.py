@@ -10,10 +10,10 @@ from known import lathost, save
 from simulated import SimulatedDevice, graph_ms
 
 from host.commands import sweep
-from host.errors import UserError
-from host.measuring.trial import CUT, KERNEL
 from host.networks.zoo import architecture
+from host.system.errors import UserError
 from host.workspace import find_series, open_database
+from host.workspace.trials import CUT, KERNEL
 from predictor import Network, Predictor
 
 FLOAT = ("--precision", "float32")
@@ -45,10 +45,10 @@ class Board(SimulatedDevice):
 @pytest.fixture
 def board(tmp_path, monkeypatch):
     random.seed(0)  # which chooses the kernels of each sweep
-    made, bench = Board(), sweep.Bench
+    made, bench = Board(), sweep.SweepSetup
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sweep, "open_device", lambda spec, agent_args: nullcontext(made))
-    monkeypatch.setattr(sweep, "Bench", lambda *args: bench(*args, made.clock))
+    monkeypatch.setattr(sweep, "SweepSetup", lambda *args: bench(*args, made.clock))
     return made
 
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from host.errors import UserError
-from host.timings import MOST_MODELS, read_timings
+from host.fitting.timing_table import MOST_MODELS, read_timings
+from host.system.errors import UserError
 
 
 def read(tmp_path, content):

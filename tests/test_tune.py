@@ -26,9 +26,9 @@ from trained import TimedByFormula, model_file, small_cnn
 from host import cli
 from host.commands import tune as command
 from host.devices import open_device
-from host.errors import UserError
 from host.measuring.targets import target_of
 from host.models.interface import Slot
+from host.system.errors import UserError
 from host.tuning import judge, search
 from host.tuning.judge import load_data
 from host.tuning.tune import target_options
@@ -123,7 +123,7 @@ def test_size_can_be_the_goal_or_a_limit_and_an_impossible_limit_fails(tune):
     assert limited and all(each["size_bytes"] <= 60_000 for each in limited)
     shutil.rmtree("out")
     status, printed, found = tune(model, given, "--max-size", "10KB")
-    assert (status, found["models"]) == (1, []) and "No mix stays within 1% error and 10.0 KB" in printed
+    assert (status, found["models"]) == (1, []) and "No mix stays within 1% error and 9.77 KiB" in printed
 
 
 @quantises

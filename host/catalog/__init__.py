@@ -9,7 +9,7 @@ from functools import cache
 from host.catalog import control, elementwise, matrices, movement, planar, reductions, windows
 from host.catalog.draw import Draw
 from host.catalog.entry import Entry, expand
-from host.plugins import plugged_in
+from host.system.plugins import plugged_in
 from predictor.builder import Network
 from predictor.graph import Graph, Operation, graph_of
 from predictor.latency import parse_term

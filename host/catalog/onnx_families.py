@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from host.catalog import ENTRIES, Family
 from host.catalog.draw import Draw
-from host.catalog.planar import glance, reorder
-from host.errors import UserError
+from host.catalog.planar import read_one_pixel, reorder
+from host.system.errors import UserError
 from host.writers.onnx_file import SPELLINGS
 from predictor import Network, Target
 from predictor.builder import weights
@@ -122,7 +122,7 @@ def _following(op: Operation, packed: bool, counted: bool) -> Graph:
         x = net.apply("MUL", x, weights(*shape[len(shape) // 2 :]))
     if counted:
         x = net.place(op, (x.id, *[NO_ID] * (len(op.inputs) - 1)))
-    return net.graph(glance(net, x) if packed and shape[3] % 4 == 0 else x)
+    return net.graph(read_one_pixel(net, x) if packed and shape[3] % 4 == 0 else x)
 
 
 def _precisions(target: Target, asked: Collection[str]) -> list[str]:

@@ -63,7 +63,7 @@ def _off_the_fast_path(entry: Entry, net: Network, draw: Draw) -> None:
     net.nodes.append(Node(op.replace(type=PLANAR + op.type), inputs, outputs))
 
 
-def glance(net: Network, x: Value) -> Value:
+def read_one_pixel(net: Network, x: Value) -> Value:
     """Takes an image in the runtime's own layout, and next to no time: it reads one pixel."""
     return net.depthwise(x, 1, (x.shape[1], x.shape[2]), padding="valid")
 
@@ -77,11 +77,11 @@ def reorder(counted: bool, net: Network, image: Shape, packs: bool) -> None:
     """Two networks that differ in one change of layout. The runtime makes that itself, so its node is a dead end."""
     if packs:
         x = net.input(*image)
-        glance(net, x)
+        read_one_pixel(net, x)
         net.depthwise(net.input(*image) if counted else x, 1, (image[1] + 1, image[2]), "relu", padding="valid")
     else:
         x = net.conv(net.input(*image[:3], 1), image[3])
-        glance(net, x)
+        read_one_pixel(net, x)
     if counted:
         op = Operation("REORDER", (x.tensor,), (x.tensor,), {"packs": packs})
         net.nodes.append(Node(op, (NO_ID if packs else x.id,), (net.last_id + 1,)))

@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from host.commands import arguments
-from host.commands.elsewhere import target_named, timed_models
 from host.commands.summary import PREDICTOR, predictor_to_replace, save_and_print
+from host.commands.timed_models import target_named, timed_models
 from host.devices import open_device
-from host.errors import UserError
-from host.files import require_replaceable
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
 from host.measuring.targets import options_of, target_of
-from host.sweeping.sweep import Bench, sweep
+from host.sweeping.sweep import SweepSetup, sweep
+from host.system.errors import UserError
+from host.system.files import require_replaceable
+from host.system.units import duration_s
 from host.workspace import Series, open_database
 from host.workspace.database import sweeping
 from predictor import Predictor
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--from", dest="table", type=Path, metavar="CSV", help="rows of model,latency_ms")
     source.add_argument("--device", help="measure this device briefly")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
-    parser.add_argument("--budget", type=arguments.duration_s, help="with --device; default: 30s")
+    parser.add_argument("--budget", type=arguments.typed(duration_s), help="with --device; default: 30s")
     arguments.add_runtime_options(parser)
     arguments.add_workspace(parser)
     arguments.add_json(parser)
@@ -77,5 +78,5 @@ def _from_device(base: Predictor, args: argparse.Namespace) -> Predictor:
             raise UserError(f"{args.output} comes from a sweep of this very target", "Choose another file with -o.")
         with open_database(args.workspace) as connection, sweeping(args.workspace, target):
             series = Series(connection, target)
-            own = sweep(Bench([device], options_of(target), series), args.budget or 30.0, precisions or PRECISIONS)
+            own = sweep(SweepSetup([device], options_of(target), series), args.budget or 30.0, precisions or PRECISIONS)
             return adapt_to_sweep(base, own, series)

@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from host import layers
 from host.commands import arguments
 from host.devices import Device, open_device
-from host.errors import UserError
 from host.measuring.bench import Measurement, measure
 from host.measuring.layers import measure_kernels
 from host.measuring.sustained import sustain
@@ -22,7 +20,10 @@ from host.measuring.targets import options_of, require_target, target_of
 from host.models.arrays import read_arrays
 from host.models.files import usual_runtime
 from host.models.inputs import file_job, shapes_of
-from host.terminal import format_bytes, format_ms, print_json, print_table, printable, say, say_error
+from host.pages import layers
+from host.system.errors import UserError
+from host.system.terminal import format_bytes, format_ms, print_json, print_table, printable, say, say_error
+from host.system.units import duration_s
 from predictor import Kernel, LathostError, Prediction, Predictor
 from predictor.readers import models_at
 from protocol import Job, RuntimeOptions
@@ -35,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--predictor", metavar="FILE", help="as --layers, fused by its rules and beside its times")
     arguments.add_input(parser)
     parser.add_argument(
-        "--sustained", type=arguments.duration_s, metavar="60s", help="then run it this long with no pause"
+        "--sustained", type=arguments.typed(duration_s), metavar="60s", help="then run it this long with no pause"
     )
     arguments.add_model_options(parser)
     arguments.add_runtime_options(parser)

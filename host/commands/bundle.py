@@ -6,8 +6,8 @@ import argparse
 from pathlib import Path
 
 from host.devices.bundle import BUNDLE, bundle
-from host.files import write_output
-from host.terminal import say
+from host.system.files import write_output
+from host.system.terminal import format_bytes, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     content = bundle()
     write_output(args.output, BUNDLE, content, mode=0o777)
-    say(f"Wrote {args.output} ({len(content) / 1000:.0f} KB). Copy it to the device, and there:")
+    say(f"Wrote {args.output} ({format_bytes(len(content))}). Copy it to the device, and there:")
     say(f"  python3 {args.output.name} --check")
     return 0

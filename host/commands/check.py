@@ -8,14 +8,14 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.devices import open_device
-from host.errors import UserError
-from host.files import require_replaceable, write_output
 from host.suites import reports
 from host.suites.commits import current_commit, other_branches, suite_name
 from host.suites.runner import run_suite
 from host.suites.starter import record_expected, write_starter
 from host.suites.suite import Suite, read_suite
-from host.terminal import print_json, print_table, say
+from host.system.errors import UserError
+from host.system.files import require_replaceable, write_output
+from host.system.terminal import print_json, print_table, say
 from host.workspace import open_database
 from host.workspace.history import History
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from host.devices import pairings
 from host.devices.discovery import discover, label
-from host.terminal import print_json, print_table, say
+from host.system.terminal import print_json, print_table, say
 from protocol.limits import DEFAULT_PORT
 
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from host.commands import arguments
-from host.files import require_replaceable, write_output
-from host.terminal import say
+from host.system.files import require_replaceable, write_output
+from host.system.terminal import say
 from host.workspace import Series, find_series, open_database
 from host.workspace.export import EXPORT, export_csv
 from host.workspace.samples import stored_targets

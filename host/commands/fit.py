@@ -6,14 +6,14 @@ import argparse
 from pathlib import Path
 
 from host.commands import arguments
-from host.commands.elsewhere import target_named, timed_models
 from host.commands.summary import DEFAULT_OUTPUT, PREDICTOR, predictor_to_replace, save_and_print
-from host.errors import UserError
-from host.files import require_replaceable
+from host.commands.timed_models import target_named, timed_models
 from host.fitting.fit import fit
 from host.fitting.merging import merge
 from host.fitting.whole import FEWEST_MODELS, fit_whole_models
-from host.terminal import say
+from host.system.errors import UserError
+from host.system.files import require_replaceable
+from host.system.terminal import say
 from host.workspace import find_series, open_database
 from predictor import Predictor, Target
 

@@ -6,7 +6,7 @@ import argparse
 from dataclasses import asdict
 
 from host.commands import arguments
-from host.terminal import format_ms, print_json, print_table
+from host.system.terminal import format_ms, print_json, print_table
 from predictor import Predictor
 from predictor.fusion import FusionRule
 

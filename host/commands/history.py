@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from host.commands import arguments
-from host.errors import UserError
-from host.files import require_replaceable, write_output
 from host.pages.markup import PAGE
 from host.suites.commits import other_branches
 from host.suites.dashboard import dashboard
 from host.suites.keys import nearest
 from host.suites.reports import VERSION, blame_json, details, print_details, record_json, timing_cells
-from host.terminal import print_json, print_table, say
+from host.system.errors import UserError
+from host.system.files import require_replaceable, write_output
+from host.system.terminal import print_json, print_table, say
 from host.workspace import open_database
 from host.workspace.database import FILE_NAME
-from host.workspace.history import BUSY, PASS, Entry, History, Standing
+from host.workspace.history import BUSY, PASS, CommitRecord, History, Standing
 
 _LISTED_RESULTS = 20
 
@@ -66,13 +66,13 @@ def _chosen(history: History, model: str | None) -> list[Standing]:
     return [each for each in standings if model in (None, each.cell.model)]
 
 
-def _cells(entry: Entry) -> list[str]:
+def _cells(entry: CommitRecord) -> list[str]:
     stage, passed = entry.record.failed_stage, BUSY if entry.record.verdict == BUSY else PASS
     return [str(entry.commit), f"{stage} failed" if stage else passed, *timing_cells(entry.record)]
 
 
-def _json(standing: Standing, entries: list[Entry]) -> dict[str, object]:
-    def described(entry: Entry) -> dict[str, object]:
+def _json(standing: Standing, entries: list[CommitRecord]) -> dict[str, object]:
+    def described(entry: CommitRecord) -> dict[str, object]:
         return {"commit": entry.commit.hash or None, "dirty": entry.commit.dirty, **record_json(entry.record)}
 
     blame = blame_json(standing.first_bad, standing.last_good)

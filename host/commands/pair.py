@@ -6,7 +6,7 @@ import argparse
 
 from host.devices.discovery import label
 from host.devices.remote import pair
-from host.terminal import printable, say
+from host.system.terminal import printable, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

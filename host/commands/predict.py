@@ -7,18 +7,18 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from host import layers
 from host.commands import arguments
-from host.errors import UserError
-from host.limits import over_limit
-from host.terminal import format_ms, print_json, print_table, printable, say_error
+from host.pages import layers
+from host.scoring.latency import over_limit
+from host.system.errors import UserError
+from host.system.terminal import format_ms, print_json, print_table, printable, say_error
 from predictor import LathostError, Prediction, Predictor
 from predictor.readers import models_at
 from predictor.storage import is_predictor_file
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ModelResult:
     model: str
     predictor: Predictor
     prediction: Prediction | None = None
@@ -90,17 +90,17 @@ def run(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _predict(predictor: Predictor, model: str, args: argparse.Namespace) -> Outcome:
+def _predict(predictor: Predictor, model: str, args: argparse.Namespace) -> ModelResult:
     try:
         found = predictor.predict(
             model, shapes=dict(args.shape), signature=args.signature, precision=args.precision, partial=args.partial
         )
     except LathostError as error:
-        return Outcome(model, predictor, error=str(error))
-    return Outcome(model, predictor, found)
+        return ModelResult(model, predictor, error=str(error))
+    return ModelResult(model, predictor, found)
 
 
-def _json(outcome: Outcome, args: argparse.Namespace, named: bool) -> dict[str, Any]:
+def _json(outcome: ModelResult, args: argparse.Namespace, named: bool) -> dict[str, Any]:
     """Beyond the six fixed keys, one appears only where it has something to say."""
     row: dict[str, Any] = {"model": outcome.model, **({"predictor": outcome.predictor.source} if named else {})}
     found = outcome.prediction
@@ -136,7 +136,7 @@ def _interval(found: Prediction) -> str:
     return f"{format_ms(found.low_ms).removesuffix(' ms')} to {format_ms(found.high_ms)}"
 
 
-def _cells(outcome: Outcome, found: Prediction, max_ms: float | None) -> list[str]:
+def _cells(outcome: ModelResult, found: Prediction, max_ms: float | None) -> list[str]:
     runtime = _runtime(outcome.predictor) + _conversion(found)
     if found.unmeasured:
         left_out = f"lower bound, without {layers.counted(found.unmeasured)}"
@@ -146,7 +146,7 @@ def _cells(outcome: Outcome, found: Prediction, max_ms: float | None) -> list[st
     return [outcome.model, format_ms(found.latency_ms), _interval(found), hot, runtime, verdict]
 
 
-def _cell(outcome: Outcome, max_ms: float | None) -> str:
+def _cell(outcome: ModelResult, max_ms: float | None) -> str:
     found = outcome.prediction
     if found is None:
         return "-"

@@ -6,17 +6,17 @@ import argparse
 from pathlib import Path
 
 from host.commands import arguments
-from host.files import require_replaceable, write_output
 from host.fitting.fit import samples_of
 from host.fitting.regions import Sample
-from host.measuring.trial import KERNEL
 from host.pages.markup import PAGE
 from host.pages.report import report
 from host.pages.report.evidence import entry, is_amount
 from host.pages.report.staircases import staircase_families
-from host.terminal import printable, say_error
+from host.system.files import require_replaceable, write_output
+from host.system.terminal import printable, say_error
 from host.workspace import Series, open_database
 from host.workspace.database import FILE_NAME
+from host.workspace.trials import KERNEL
 from predictor import LathostError, Prediction, Predictor
 
 _SAMPLES_LOADED = 8000  # a few hundred for each staircase are narrow enough to show

@@ -6,10 +6,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from host.errors import UserError
-from host.files import FileKind, require_replaceable, write_output
-from host.fitting.scores import Score
-from host.terminal import print_json, printable
+from host.scoring.latency import Score
+from host.system.errors import UserError
+from host.system.files import FileKind, require_replaceable, write_output
+from host.system.terminal import format_bytes, print_json, printable
 from predictor import Predictor, PredictorFileError, Target
 from predictor.errors import NewerFormatError
 from predictor.storage import FORMAT
@@ -64,7 +64,7 @@ def save(predictor: Predictor, path: Path) -> dict[str, Any]:
 
 
 def print_summary(predictor: Predictor, summary: dict[str, Any]) -> None:
-    print(printable(f"Wrote {summary['predictor']} ({summary['bytes'] / 1000:.0f} KB) for {predictor.target}"))
+    print(printable(f"Wrote {summary['predictor']} ({format_bytes(summary['bytes'])}) for {predictor.target}"))
     print(f"  {summary['families']} kernel families from {summary['samples']:,} samples")
     for kind, figures in summary["held_out"].items():
         print(f"  unseen {kind}: {Score(**figures)}")

@@ -21,19 +21,20 @@ from host.commands.summary import (
     save,
 )
 from host.devices import Device, open_device
-from host.errors import UserError
-from host.files import require_replaceable
 from host.fitting.fit import fit
 from host.fitting.merging import merge
 from host.measuring.delegates import require_delegate_at_work
 from host.measuring.targets import evidence_ms, options_of, require_target
-from host.measuring.trial import KERNEL
 from host.sweeping.extension import Extension, sweep_for
 from host.sweeping.groups import group_devices
-from host.sweeping.sweep import Bench, sweep
-from host.terminal import print_json, printable, say
+from host.sweeping.sweep import SweepSetup, sweep
+from host.system.errors import UserError
+from host.system.files import require_replaceable
+from host.system.terminal import print_json, printable, say
+from host.system.units import duration_s
 from host.workspace import Series, open_database
 from host.workspace.database import sweeping
+from host.workspace.trials import KERNEL
 from predictor import Graph, ModelError, Predictor, Target, read_model
 from predictor.precision import PRECISIONS
 from predictor.readers import models_at
@@ -49,7 +50,7 @@ def _precisions(text: str) -> tuple[str, ...]:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("devices", nargs="*", metavar="DEVICE", help="a name, host:port or local (the default)")
     parser.add_argument("-o", "--output", metavar="FILE|DIR", help=f"default: {DEFAULT_OUTPUT}")
-    parser.add_argument("--budget", type=arguments.duration_s, help="default: 5m, or up to 20m on a slow device")
+    parser.add_argument("--budget", type=arguments.typed(duration_s), help="default: 5m, or up to 20m on a slow device")
     parser.add_argument(
         "--precision", type=_precisions, metavar="float32,int8", help="default: all; with --for, also as if converted"
     )
@@ -126,20 +127,20 @@ def _sweep(args: argparse.Namespace, target: Target, devices: list[Device], path
     existing, shortfall = None if args.fresh else replaced, None
     with open_database(args.workspace) as connection, sweeping(args.workspace, target):
         series = Series(connection, target, args.fresh)
-        bench = Bench(devices, options_of(target), series)
+        setup = SweepSetup(devices, options_of(target), series)
         if existing and args.models:
             predictor = existing
         elif args.models and series.counts(KERNEL) and not series.interrupted():
             predictor = fit(series)
         else:
             reference_ms = evidence_ms(existing, "reference_ms") if existing else None
-            predictor = sweep(bench, args.budget, args.precision or PRECISIONS, reference_ms)
+            predictor = sweep(setup, args.budget, args.precision or PRECISIONS, reference_ms)
             # The file is read again, since another command may have added to it meanwhile.
             predictor = merge(predictor, None if args.fresh else predictor_to_replace(path, target), series.starts())
         predictor = replace(predictor, source=str(path))
         if args.models:
             save(predictor, path)
-            extension = sweep_for(bench, predictor, _graphs(args, predictor), args.budget if existing else None)
+            extension = sweep_for(setup, predictor, _graphs(args, predictor), args.budget if existing else None)
             predictor, shortfall = extension.predictor, _shortfall(extension)
         return _Swept(predictor, save(predictor, path), shortfall)
 

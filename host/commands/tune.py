@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import re
 from contextlib import ExitStack
 from pathlib import Path
 
 from host.commands import arguments
 from host.devices import open_device
-from host.errors import UserError
-from host.models.files import whole_model
-from host.suites.compare import percentage
-from host.terminal import print_json, print_table, printable, say
+from host.models.files import self_contained_bytes
+from host.system.errors import UserError
+from host.system.terminal import print_json, print_table, printable, say
+from host.system.units import percentage, size_bytes
 from host.tuning import results
 from host.tuning.search import Budget
 from host.tuning.space import LATENCY, SIZE
@@ -21,29 +20,21 @@ from predictor import Predictor
 from predictor.readers import models_at
 
 
-def _share(text: str) -> float:
-    try:
-        return percentage(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not {error}") from error
-
-
-def _size_bytes(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmg])(i?))?b?\s*", text.lower())
-    if not found or not float(found[1]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 500KB or 1.5MiB")
-    return float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a float .tflite")
     parser.add_argument("--predictor", required=True, metavar="FILE")
     parser.add_argument("--data", required=True, type=Path, metavar="FILE.npz", help="inputs, and optionally `labels`")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
     parser.add_argument(
-        "--max-error", type=_share, default=0.01, metavar="PERCENT", help="output error or top-1 loss (default: 1%%)"
+        "--max-error",
+        type=arguments.typed(percentage),
+        default=0.01,
+        metavar="PERCENT",
+        help="output error or top-1 loss (default: 1%%)",
     )
-    parser.add_argument("--max-size", type=_size_bytes, default=float("inf"), metavar="500KB", help="of the file")
+    parser.add_argument(
+        "--max-size", type=arguments.typed(size_bytes), default=float("inf"), metavar="500KB", help="of the file"
+    )
     parser.add_argument("--minimise", "--minimize", choices=(LATENCY, SIZE), default=LATENCY, help="default: latency")
     parser.add_argument("--device", help="default: the one that the predictor was made on")
     arguments.add_settings(parser)
@@ -64,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         split = read_split(args.model, args.data, predictor, host)
         spec = args.device or predictor.target.device
         device = host if spec == "local" else stack.enter_context(open_device(spec))
-        tuned = tune(bytes(whole_model(args.model)), split, predictor, budget, host, device)
+        tuned = tune(bytes(self_contained_bytes(args.model)), split, predictor, budget, host, device)
     written = results.write_results(tuned, args.model, predictor.target, args.output)
     if args.json:
         print_json(results.as_json(tuned, args.model, predictor.target))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from host.commands import arguments
 from host.devices import open_device
-from host.errors import UserError
-from host.measuring.validation import Comparison, summarize, validate, well_known
+from host.measuring.validation import ValidationRow, summarize, validate, well_known
 from host.models.arrays import read_arrays
-from host.terminal import format_ms, print_json, print_table, printable, say_error
+from host.system.errors import UserError
+from host.system.terminal import format_ms, print_json, print_table, printable, say_error
 from predictor import Graph, Predictor
 from predictor.readers import models_at
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     return int(any(row.error for row in rows))
 
 
-def _cells(row: Comparison) -> list[str]:
+def _cells(row: ValidationRow) -> list[str]:
     predicted, low, high, measured = (
         "-" if ms is None else format_ms(ms) for ms in (row.predicted_ms, row.low_ms, row.high_ms, row.measured_ms)
     )

@@ -6,7 +6,7 @@ import io
 import zipfile
 from pathlib import Path
 
-from host.files import FileKind
+from host.system.files import FileKind
 
 SOURCE_ROOT = Path(__file__).parents[2]
 BUNDLE = FileKind("a bundle of the agent", rb"#!/usr/bin/env python3\nPK.{0,200}device_agent/")

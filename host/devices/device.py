@@ -16,10 +16,10 @@ from typing import Protocol, TypeVar
 from host.devices.heat import wait_until_cool
 from host.devices.link import LINK_ERRORS, Link
 from host.devices.local import LocalAgent
-from host.devices.packing import Packer
 from host.devices.remote import RemoteAgent
-from host.errors import UserError
-from host.terminal import printable, say
+from host.devices.requests import RequestBuilder
+from host.system.errors import UserError
+from host.system.terminal import printable, say
 from protocol import Condition, DeviceInfo, Job, ProtocolError, Result, RuntimeInfo, RuntimeOptions
 from protocol.messages import Busy, Claim, Missing, Probe, Refusal, Run, Welcome
 
@@ -61,7 +61,7 @@ class Device:
         self.spec, self.is_local = spec, spec == "local"
         self.reconnects = 0
         self.waited_s = 0.0  # spent cooling down and reconnecting
-        self._route, self._packer = route, Packer()
+        self._route, self._requests = route, RequestBuilder()
         self._claim = Claim(_user(), secrets.token_bytes(16))
         self._runtimes: dict[str, RuntimeInfo] = {}
         self._lock, self._closed = threading.RLock(), threading.Event()
@@ -107,7 +107,7 @@ class Device:
         with self._lock:
             options = self.resolve(options)
             self.runtime(options.runtime)
-            shrunk = self._packer.shrink(jobs)
+            shrunk = self._requests.shrink(jobs)
             results: list[Result] = []
             while len(results) < len(jobs):
                 if wait_for_cool and self._cools_down and self.last_condition.throttled:
@@ -161,14 +161,14 @@ class Device:
         """Appends results as they come, so that a dropped link costs only the jobs still to come."""
         if len(results) == len(jobs):
             return
-        request, count = self._packer.next_request(options, jobs[len(results) :])
+        request, count = self._requests.next_request(options, jobs[len(results) :])
         if request is None:
             results.append(Result(jobs[len(results)].id, error="the model is over the size that an agent accepts"))
             return
         self._link.send_frame(request)
         answer = self._link.receive(Result, Missing, Refusal)
         if isinstance(answer, Missing):
-            for chunk in self._packer.chunks(answer.sha256s):
+            for chunk in self._requests.chunks(answer.sha256s):
                 self._link.send(chunk)
             self._link.send_frame(request)
             answer = self._link.receive(Result, Refusal)

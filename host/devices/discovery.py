@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from host.devices.link import LINK_ERRORS, Address, Link
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol.limits import SERVICE_TYPE
 from protocol.messages import Card
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from host.terminal import say
+from host.system.terminal import say
 from protocol import Condition
 
 _POLL_S = 1.0

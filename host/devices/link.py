@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol import FrameReader, ProtocolError, frame
 from protocol.limits import CHUNK_BYTES, MAX_REPLY_BYTES, MAX_STRANGER_FRAME_BYTES, SILENCE_S, VERSION
 from protocol.messages import Card, Challenge, Hello, Proof, Refusal, StartTls, Working

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from host.devices.bundle import SOURCE_ROOT, bundle
 from host.devices.link import Address, Link
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol.limits import SILENCE_S
 from protocol.pairing import new_code
 

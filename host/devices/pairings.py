@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from host.devices.link import Address
-from host.errors import UserError
-from host.files import write_atomically
-from host.terminal import say
+from host.system.errors import UserError
+from host.system.files import write_atomically
+from host.system.terminal import say
 from protocol.pairing import tidy_code
 
 CODE_VARIABLE = "LATHOST_PAIRING_CODE"

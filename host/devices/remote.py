@@ -10,8 +10,8 @@ from host.devices import pairings
 from host.devices.discovery import answers_to, discover, label
 from host.devices.link import LINK_ERRORS, Address, Link, WrongCode
 from host.devices.pairings import Pairing
-from host.errors import UserError
-from host.terminal import printable
+from host.system.errors import UserError
+from host.system.terminal import printable
 from protocol.limits import DEFAULT_PORT, HANDSHAKE_S
 from protocol.messages import Card
 from protocol.pairing import tidy_code

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from host.errors import UserError
 from host.fitting.context import fit_context
+from host.fitting.edges import lowered_networks
 from host.fitting.factors import Effects, Factors
 from host.fitting.fit import samples_of, summary_of
-from host.fitting.layouts import lowered_networks
 from host.fitting.regions import Sample, significant
 from host.fitting.whole import calibrated, doubts
-from host.measuring.trial import KERNEL, NETWORK, Trial, with_clean_rounds
+from host.system.errors import UserError
 from host.workspace import Series
+from host.workspace.trials import KERNEL, NETWORK, Trial, with_clean_rounds
 from predictor import Graph, Predictor, Target
 from predictor.context import Cache, Context
 from predictor.costing import Kernels

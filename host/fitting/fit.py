@@ -11,41 +11,41 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from host.catalog import families, subject
-from host.errors import UserError
 from host.fitting.context import fit_context
 from host.fitting.corrections import extend
+from host.fitting.edges import TRANSPOSING, lowered_networks, lowered_samples
 from host.fitting.fusions import fusion_rules
 from host.fitting.joint import fit_jointly
 from host.fitting.launches import with_launches
-from host.fitting.layouts import TRANSPOSING, lowered_networks, lowered_samples
 from host.fitting.regions import Sample, fit_families, significant
-from host.fitting.scores import score
-from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial, with_clean_rounds
+from host.scoring.latency import score
+from host.system.errors import UserError
 from host.workspace import Series
-from host.workspace.samples import Batch
+from host.workspace.samples import BatchCondition
+from host.workspace.trials import CUT, KERNEL, NETWORK, PACK, PROBE, Pace, Trial, with_clean_rounds
 from predictor import Predictor
 from predictor.fusion import Splitter
 from predictor.latency import KernelModel
 from predictor.operators import quantities
 
 
-class Effort(NamedTuple):
+class FitEffort(NamedTuple):
     kernels: int
     networks: int
     splits: int
 
 
 # More samples than these no longer lower the error, and this many splits fill about 200 KB.
-FULL = Effort(kernels=36_000, networks=1000, splits=800)
+FULL = FitEffort(kernels=36_000, networks=1000, splits=800)
 # Enough to tell where the errors are, in the middle of a sweep.
-ROUGH = Effort(kernels=9000, networks=100, splits=80)
+ROUGH = FitEffort(kernels=9000, networks=100, splits=80)
 
 _HELD_OUT_EVERY = 16
 _PAIRS_KEPT = 150  # of held-out results, for the report's plot
 _HOT_MARGIN_C = 15.0
 
 
-def fit(series: Series, effort: Effort = FULL) -> Predictor:
+def fit(series: Series, effort: FitEffort = FULL) -> Predictor:
     if series.counts(PACK):
         return _fit_packs(series)
     with _without_collector():
@@ -158,7 +158,7 @@ def summary_of(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
     return {**asdict(score(pairs)), "pairs_ms": [[significant(ms) for ms in pair] for pair in shown]}
 
 
-def _conditions(series: Series, batches: Sequence[Batch], pace: Pace) -> dict[str, Any]:
+def _conditions(series: Series, batches: Sequence[BatchCondition], pace: Pace) -> dict[str, Any]:
     history = series.history()
     temperatures = [batch.temperature_c for batch in batches if batch.temperature_c is not None]
     return {
@@ -173,7 +173,7 @@ def _conditions(series: Series, batches: Sequence[Batch], pace: Pace) -> dict[st
     }
 
 
-def _hot_slowdown(batches: Sequence[Batch], pace: Pace) -> float | None:
+def _hot_slowdown(batches: Sequence[BatchCondition], pace: Pace) -> float | None:
     """From the reference kernel in the batches that ended throttled or, with no such flag, far above the coolest."""
     coolest = min((batch.temperature_c for batch in batches if batch.temperature_c is not None), default=np.inf)
     hot = [batch.reference_ns for batch in batches if batch.throttled] or [

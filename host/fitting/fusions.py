@@ -9,7 +9,7 @@ from math import comb
 
 import numpy as np
 
-from host.measuring.trial import Round, Trial
+from host.workspace.trials import Round, Trial
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule
 
 # A chain is fused when it saves more than this share of the time of the operator that would vanish.

@@ -10,15 +10,15 @@ import numpy as np
 
 from host.catalog import Family, families, subject
 from host.catalog.draw import Draw
-from host.errors import UserError
 from host.fitting.chains import Chain, candidates, rules_of
 from host.fitting.context import interval
-from host.fitting.layouts import lowered_networks
+from host.fitting.edges import lowered_networks
 from host.fitting.regions import Sample, fit_families, significant
 from host.fitting.roofline import Block
 from host.fitting.sums import Model, Names, Sums
-from host.measuring.trial import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
+from host.system.errors import UserError
 from host.workspace import Series
+from host.workspace.trials import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
 from predictor import Target
 from predictor.context import Context
 from predictor.costing import Kernels

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from host.fitting.corrections import corrected, timed_layers
 from host.fitting.regions import Sample
-from host.terminal import say
+from host.system.terminal import say
 from predictor import Predictor
 from predictor.fusion import UNDECIDED, FusionRule
 from predictor.latency import KernelModel

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.repeats import MODELS, DeviceBusy, Repeats
 from host.measuring.rounds import Task
-from host.measuring.trial import MODEL, Round, Trial, latency_of
+from host.system.errors import UserError
+from host.workspace.trials import MODEL, Round, Trial, latency_of
 from protocol import Job, Result, RuntimeOptions
 
 _FEWEST_RUNS = 3  # in one round

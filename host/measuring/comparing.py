@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring import repeats
 from host.measuring.rounds import Rounds, Task
-from host.measuring.trial import MODEL, Round, Trial
+from host.system.errors import UserError
+from host.workspace.trials import MODEL, Round, Trial
 from protocol import Job, RuntimeOptions
 
 # A smaller change is no change.
@@ -24,8 +24,8 @@ RESOLUTION_MS = 0.001
 _BURST_MS = 8.0
 # A round holds two pairs. No change is reported on as few rounds as show that there is none.
 _ROUNDS_FOR_NO_CHANGE, _ROUNDS_FOR_A_CHANGE, _MOST_ROUNDS = 4, 12, 80
-# Device time after which a slow model's duel ends with the rounds that it has.
-_DUEL_S = 30.0
+# Device time after which a slow model's comparison ends with the rounds that it has.
+_LONGEST_S = 30.0
 # Three standard errors of a median, in median absolute deviations.
 _MEDIAN_ERRORS = 3 * 1.2533 * 1.4826
 
@@ -39,10 +39,10 @@ class Change(NamedTuple):
         return abs(self.share) > max(BAND, self.noise)
 
 
-def duel(device: Device, options: RuntimeOptions, old: Job, new: Job) -> Change:
+def compare_in_turns(device: Device, options: RuntimeOptions, old: Job, new: Job) -> Change:
     """Goes on until the change is clearly inside or outside the band. Raises a UserError, which may be DeviceBusy."""
     jobs = [replace(job, burst_ms=_BURST_MS, max_runs=200_000, timeout_s=600) for job in (old, new, new, old)]
-    task = Task(Trial(MODEL, "duel", ()), jobs, 0.0)
+    task = Task(Trial(MODEL, "comparison", ()), jobs, 0.0)
     rounds = Rounds(None)  # a slow phase cancels out of a ratio, so only a lost core or throttling spoils a round
 
     def clean_rounds() -> list[Round]:
@@ -53,7 +53,7 @@ def duel(device: Device, options: RuntimeOptions, old: Job, new: Job) -> Change:
         if len(clean) < _ROUNDS_FOR_NO_CHANGE:
             return taken < _ROUNDS_FOR_A_CHANGE or rounds.spent_s < repeats.PATIENCE_S
         change, error = _change(clean)
-        is_decided = abs(abs(change.share) - BAND) > error or rounds.spent_s > _DUEL_S
+        is_decided = abs(abs(change.share) - BAND) > error or rounds.spent_s > _LONGEST_S
         is_enough = len(clean) >= _ROUNDS_FOR_A_CHANGE or (not change.is_real and error < BAND)
         return taken < _MOST_ROUNDS and not (is_decided and is_enough)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.jobs import graph_job, reference_graph
-from host.terminal import printable
+from host.system.errors import UserError
+from host.system.terminal import printable
 from predictor.precision import convert
 from protocol import RuntimeOptions
 

@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
-from host.measuring.trial import undisturbed
+from host.system.errors import UserError
+from host.workspace.trials import burst_latency
 from host.writers import write_model
 from predictor import Graph, Network
 from predictor.resolve import with_computed_shapes
@@ -80,4 +80,4 @@ def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5, bur
             f"{device.spec} cannot run a plain convolution: {results[0].error}",
             "There, run: python -m device_agent --check",
         )
-    return min(timed, key=lambda result: undisturbed(result.samples_ns))
+    return min(timed, key=lambda result: burst_latency(result.samples_ns))

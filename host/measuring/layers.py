@@ -10,7 +10,7 @@ from host.measuring.alone import alone, can_run_alone
 from host.measuring.jobs import graph_job, idle_graph
 from host.measuring.repeats import KERNELS, DeviceBusy, Repeats
 from host.measuring.rounds import Task
-from host.measuring.trial import CUT, Trial, latency_of
+from host.workspace.trials import CUT, Trial, latency_of
 from host.writers import Unwritable
 from predictor.graph import Operation
 from predictor.operators import kernel_key

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.rounds import Rounds, Settled, Task
-from host.measuring.trial import ANY_PACE, MOST_DRIFT, Pace, Round, Trial, same_pace
+from host.system.errors import UserError
+from host.workspace.trials import ANY_PACE, MOST_DRIFT, Pace, Round, Trial, same_pace
 from protocol import RuntimeOptions
 
 # Slow phases last for seconds. However few the trials, their rounds take this long together.

@@ -14,7 +14,7 @@ from statistics import median
 from typing import Generic, NamedTuple, TypeVar
 
 from host.devices import Device
-from host.measuring.trial import Outcome, Round, Trial, undisturbed
+from host.workspace.trials import Round, RoundResult, Trial, burst_latency
 from protocol import Job, Result, RuntimeOptions
 
 # Long enough that a round trip over Wi-Fi costs a few percent, short enough that a kill loses little.
@@ -45,7 +45,7 @@ class Batch(Generic[T]):
 
 
 class Settled(NamedTuple):
-    outcomes: list[Outcome]  # in the order of the batch's tasks
+    outcomes: list[RoundResult]  # in the order of the batch's tasks
     reference_ns: int  # the reference kernel's median time during the batch
 
 
@@ -91,7 +91,7 @@ class Rounds:
         stream = iter(results)
         grouped = [list(itertools.islice(stream, len(task.jobs) if task else 1)) for task in batch.layout]
         marks = [
-            (index, undisturbed(group[0].samples_ns))
+            (index, burst_latency(group[0].samples_ns))
             for index, (task, group) in enumerate(zip(batch.layout, grouped))
             if task is None and group[0].samples_ns
         ] or [(-1, self.references_ns[-1] if self.references_ns else self._assumed_ns)]
@@ -104,12 +104,12 @@ class Rounds:
         return Settled(outcomes, round(median(ns for _, ns in marks)))
 
 
-def _outcome(task: Task, results: Sequence[Result], reference_ns: int) -> Outcome:
+def _outcome(task: Task, results: Sequence[Result], reference_ns: int) -> RoundResult:
     task.error = next((result.error for result in results if result.error), None)
     if task.error:
-        return Outcome(task.trial, None, error=task.error)
+        return RoundResult(task.trial, None, error=task.error)
     cost_ns = sum(result.total_ns for result in results)
-    latencies_ns = tuple(undisturbed(result.samples_ns) for result in results)
+    latencies_ns = tuple(burst_latency(result.samples_ns) for result in results)
     task.trial.rounds.append(Round(latencies_ns, reference_ns, any(each.disturbed for each in results), cost_ns))
     task.cost_s = cost_ns / 1e9
-    return Outcome(task.trial, task.trial.rounds[-1], results)
+    return RoundResult(task.trial, task.trial.rounds[-1], results)

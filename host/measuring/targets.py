@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.delegates import require_delegate_at_work
+from host.system.errors import UserError
 from predictor import Predictor, Target
 from protocol import RuntimeOptions
 

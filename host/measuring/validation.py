@@ -10,21 +10,21 @@ from statistics import median
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
-from host.fitting.scores import Score, is_hit, score
 from host.measuring.bench import Measurement, measure
 from host.measuring.jobs import graph_job
 from host.measuring.targets import evidence_ms, require_target
-from host.measuring.trial import same_pace
 from host.models.inputs import file_job, shapes_of
 from host.networks.zoo import ARCHITECTURES, architecture
-from host.terminal import say
+from host.scoring.latency import Score, is_hit, score
+from host.system.errors import UserError
+from host.system.terminal import say
+from host.workspace.trials import same_pace
 from predictor import Graph, LathostError, Predictor
 from predictor.readers import Shapes
 
 
 @dataclass
-class Comparison:
+class ValidationRow:
     model: str
     measured_ms: float | None = None
     predicted_ms: float | None = None
@@ -51,9 +51,9 @@ def validate(
     shapes: Shapes = None,
     signature: str | None = None,
     arrays: Mapping[str, np.ndarray] | None = None,
-) -> list[Comparison]:
+) -> list[ValidationRow]:
     options = require_target(device, predictor.target, predictor.source)
-    rows, sent = [Comparison(name, runtime=options.runtime) for name, _ in models], []
+    rows, sent = [ValidationRow(name, runtime=options.runtime) for name, _ in models], []
     for row, (_, model) in zip(rows, models):
         try:
             if isinstance(model, Graph):
@@ -79,5 +79,5 @@ def validate(
     return rows
 
 
-def summarize(rows: Sequence[Comparison]) -> Score:
+def summarize(rows: Sequence[ValidationRow]) -> Score:
     return score((row.measured_ms, row.predicted_ms) for row in rows)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from host.errors import UserError
+from host.system.errors import UserError
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -11,9 +11,9 @@ from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from host.errors import UserError
 from host.models.files import open_model
 from host.models.outlines import Outline, Step, outline_of
+from host.system.errors import UserError
 from predictor.readers.onnx_proto import Damaged
 from predictor.resolve import MAX_NESTING, MAX_STEPS, MISFITS
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
-from host.errors import UserError
+from host.system.errors import UserError
 from host.writers.onnx_inline import self_contained
 from predictor import ModelError
 from predictor.readers import ORT_FILE, model_bytes, model_format
@@ -30,7 +30,7 @@ def usual_runtime(path: Path) -> str:
     return USUAL_RUNTIMES.get(open_model(path)[0], "tflite")
 
 
-def whole_model(path: Path) -> Any:
+def self_contained_bytes(path: Path) -> Any:
     """Its bytes, with any weights that it keeps in other files."""
     return _whole(path, *open_model(path))
 
@@ -40,7 +40,7 @@ def _whole(path: Path, found: str, data: Any) -> Any:
         return b"".join(cast(tuple[bytes, ...], self_contained(data, path)))
     if len(data) > MAX_MODEL_BYTES:
         raise UserError(
-            f"{path} is over the limit of {MAX_MODEL_BYTES >> 30} GB for a model that is sent to a device",
+            f"{path} is over the limit of {MAX_MODEL_BYTES >> 30} GiB for a model that is sent to a device",
             "A prediction has no such limit: lathost predict PREDICTOR MODEL",
         )
     return data

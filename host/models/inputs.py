@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.models.deciding import deciding_inputs
 from host.models.files import model_job
 from host.models.interface import Slot, ask_interface
 from host.models.samples import Sample, given_inputs, to_array
+from host.system.errors import UserError
 from predictor import ModelError, read_model
 from predictor.graph import UNKNOWN, format_shape
 from predictor.readers import Shapes

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
+from host.system.errors import UserError
 from predictor.graph import UNKNOWN, Quantization, Shape, format_shape
 from predictor.readers import Shapes
 from protocol import Job, Port, RuntimeOptions

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.models.interface import Interface, Slot
+from host.system.errors import UserError
 from predictor.graph import UNKNOWN, format_shape
 from protocol import ITEM_BYTES, Array, Job, RuntimeOptions
 

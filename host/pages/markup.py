@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
-from host.files import FileKind
-from host.terminal import printable
+from host.system.files import FileKind
+from host.system.terminal import printable
 
 # Should escaping ever fail, the browser still runs nothing and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

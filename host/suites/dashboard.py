@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import Html, badge, figures, grid, note, page, section, table, tag
 from host.suites.reports import details, layer_text, timing_cells
-from host.terminal import format_ms
+from host.system.terminal import format_ms
 from host.workspace.history import BUSY, IMPROVED, REGRESSED, History, Standing
 
 # More marks than this merge on a screen, and make a year of results a page of many megabytes.

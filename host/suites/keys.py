@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import difflib
 import math
 import re
@@ -10,8 +9,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from host.commands.arguments import core_list
-from host.suites.compare import percentage
+from host.system.units import core_list, percentage
 from protocol.limits import MAX_RUNS
 
 Keys = Mapping[str, Callable[[Any], Any]]
@@ -87,7 +85,7 @@ def _cores(value: object) -> tuple[int, ...]:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value).replace(" ", "")
     try:
         return core_list(text)
-    except argparse.ArgumentTypeError as error:
+    except ValueError as error:
         raise ValueError('a list of cores, such as [2, 3] or "4-7"') from error
 
 

@@ -9,19 +9,19 @@ from dataclasses import replace
 from functools import partial
 
 from host.devices import Device
-from host.errors import UserError
-from host.limits import over_limit
 from host.measuring.alone import alone
 from host.measuring.bench import Measurement, measure
-from host.measuring.comparing import BAND, RESOLUTION_MS, Change, duel
+from host.measuring.comparing import BAND, RESOLUTION_MS, Change, compare_in_turns
 from host.measuring.layers import measure_kernels
 from host.measuring.repeats import DeviceBusy
+from host.scoring.latency import over_limit
+from host.suites.cell_result import CellResult
 from host.suites.changes import Timer, changed_layers
 from host.suites.declared import declared_interface
-from host.suites.outcome import Outcome
 from host.suites.verdicts import Timing, against_stored, drift, is_lost_in_noise, verdict_of
 from host.suites.workload import Describe, Workload, describe_by_runtime, made_up_workload
-from host.terminal import format_ms
+from host.system.errors import UserError
+from host.system.terminal import format_ms
 from host.workspace.history import IMPROVED, NO_BASELINE, PASS, PERFORMANCE, REGRESSED, SIMILAR, Baseline
 from predictor import LathostError, Prediction, Predictor, read_model
 from predictor.graph import Operation
@@ -31,13 +31,13 @@ from protocol import Job, RuntimeOptions
 _PATIENCE_S = 10.0
 
 
-def time_cells(device: Device, options: RuntimeOptions, outcomes: Sequence[Outcome], accept: bool) -> None:
-    def job_of(outcome: Outcome, workload: Workload) -> Job:
+def time_cells(device: Device, options: RuntimeOptions, outcomes: Sequence[CellResult], accept: bool) -> None:
+    def job_of(outcome: CellResult, workload: Workload) -> Job:
         model = outcome.cell.model
         return replace(workload.job(device, options), warmup_runs=model.warmup, min_runs=max(model.runs, 1))
 
-    def compare(outcome: Outcome, new: Job, old: Workload) -> Change:
-        return duel(device, options, job_of(outcome, old), new)
+    def compare(outcome: CellResult, new: Job, old: Workload) -> Change:
+        return compare_in_turns(device, options, job_of(outcome, old), new)
 
     jobs = [job_of(outcome, outcome.loaded) for outcome in outcomes]
     measured = measure(device, options, jobs, doubt_s=lambda index, found: _doubt_s(outcomes[index], _timing(found)))
@@ -55,7 +55,7 @@ def time_cells(device: Device, options: RuntimeOptions, outcomes: Sequence[Outco
             _judge(outcome, timing, excess, old, change, partial(measure_kernels, device, options), accept)
 
 
-def predict_cells(predictor: Predictor, outcomes: Sequence[Outcome], accept: bool) -> None:
+def predict_cells(predictor: Predictor, outcomes: Sequence[CellResult], accept: bool) -> None:
     """The baseline's file is predicted afresh, so a new predictor is never taken for a change in the model."""
 
     def predict(workload: Workload) -> Prediction:
@@ -81,7 +81,7 @@ def _timing(found: Measurement) -> Timing:
     return Timing(found.latency_ms, found.spread, found.reference_ms)
 
 
-def _doubt_s(outcome: Outcome, timing: Timing) -> float:
+def _doubt_s(outcome: CellResult, timing: Timing) -> float:
     """For how long a cell is retaken that, as measured so far, is over its limit or not as fast or slow as it was."""
     if timing.latency_ms > (outcome.cell.max_latency_ms or math.inf):
         return _PATIENCE_S
@@ -96,7 +96,7 @@ def _doubt_s(outcome: Outcome, timing: Timing) -> float:
 
 
 def _against_old_file(
-    outcome: Outcome, describe: Describe, compare: Callable[[Workload], Change]
+    outcome: CellResult, describe: Describe, compare: Callable[[Workload], Change]
 ) -> tuple[Workload | None, Change | None]:
     """The baseline's model and the change from it, if that is another file which can still be run."""
     baseline, new = outcome.baseline, outcome.loaded
@@ -119,7 +119,7 @@ def _against_old_file(
 
 
 def _judge(
-    outcome: Outcome,
+    outcome: CellResult,
     timing: Timing,
     excess: str | None,
     old: Workload | None,
@@ -180,7 +180,7 @@ def _lost_baseline(baseline: Baseline) -> str:
     )
 
 
-def _conclude(outcome: Outcome, notes: Sequence[str | None], failed: bool) -> None:
+def _conclude(outcome: CellResult, notes: Sequence[str | None], failed: bool) -> None:
     message = "; ".join(filter(None, notes))
     if failed:
         outcome.fail(PERFORMANCE, message)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
-from host.files import FileKind
-from host.suites.compare import format_share
-from host.terminal import format_ms, printable
+from host.scoring.outputs import format_share
+from host.system.files import FileKind
+from host.system.terminal import format_ms, printable
 from host.workspace.history import ACCURACY, BUSY, FAILED, IDLE, STAGES, Commit, LayerChange, Record
 
 if TYPE_CHECKING:  # `history` starts a third sooner without the code that runs models
-    from host.suites.outcome import Outcome
+    from host.suites.cell_result import CellResult
 
 VERSION = 1
 HEADER = ("model", "target", *STAGES, "error", "latency", "change", "verdict", "runtime")
@@ -33,14 +33,14 @@ def timing_cells(record: Record) -> list[str]:
     return [latency, change, record.verdict or ""]
 
 
-def table_row(outcome: Outcome) -> list[str]:
+def table_row(outcome: CellResult) -> list[str]:
     error = format_share(round(outcome.comparison.error, 5)) if outcome.comparison else ""
     latency, *judged = timing_cells(outcome.record)
     predicted = "~" if latency and outcome.cell.target.predictor else ""
     return [*_names(outcome), *outcome.stages.values(), error, predicted + latency, *judged, outcome.runtime or ""]
 
 
-def _names(outcome: Outcome) -> tuple[str, str]:
+def _names(outcome: CellResult) -> tuple[str, str]:
     return outcome.cell.model.name, outcome.cell.target.name
 
 
@@ -59,7 +59,7 @@ def details(record: Record, first_bad: Commit | None, last_good: Commit | None) 
     return [printable(line) for line in lines]
 
 
-def outcome_details(outcome: Outcome) -> list[str]:
+def outcome_details(outcome: CellResult) -> list[str]:
     return details(outcome.record, outcome.first_bad, outcome.last_good)
 
 
@@ -68,7 +68,7 @@ def print_details(model: str, target: str, lines: Sequence[str]) -> None:
         print(f"\n{printable(model)} on {printable(target)}:", *lines, sep="\n  ")
 
 
-def headline(outcomes: Sequence[Outcome]) -> str:
+def headline(outcomes: Sequence[CellResult]) -> str:
     failed, busy = sum(outcome.failed for outcome in outcomes), sum(outcome.is_busy for outcome in outcomes)
     cells = f"{len(outcomes)} cell{'s' * (len(outcomes) != 1)}"
     if busy:
@@ -87,7 +87,7 @@ def blame_json(first_bad: Commit | None, last_good: Commit | None) -> dict[str, 
     return {key: commit.hash if commit and commit.hash else None for key, commit in commits.items()}
 
 
-def as_json(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def as_json(suite: str, commit: Commit, outcomes: Sequence[CellResult]) -> dict[str, Any]:
     cells = [
         {
             "model": outcome.cell.model.name,
@@ -106,7 +106,7 @@ def as_json(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> dict[str
     return {"version": VERSION, **where, "passed": passed, "cells": cells}
 
 
-def as_junit(suite: str, outcomes: Sequence[Outcome]) -> bytes:
+def as_junit(suite: str, outcomes: Sequence[CellResult]) -> bytes:
     """A test suite for each target, and a test case for each stage of each model."""
     root = ElementTree.Element("testsuites", name=printable(suite))
     groups: dict[str, ElementTree.Element] = {}
@@ -129,7 +129,7 @@ def as_junit(suite: str, outcomes: Sequence[Outcome]) -> bytes:
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
 
 
-def as_markdown(suite: str, commit: Commit, outcomes: Sequence[Outcome]) -> str:
+def as_markdown(suite: str, commit: Commit, outcomes: Sequence[CellResult]) -> str:
     """For a pull request, with the failed cells first."""
     lines = [f"### {_code(suite)} at {commit}: {headline(outcomes)}", "", f"| {' | '.join(HEADER)} |"]
     lines.append("|" + "".join("--:|" if column in RIGHT else "---|" for column in range(len(HEADER))))

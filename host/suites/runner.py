@@ -16,14 +16,13 @@ from pathlib import Path
 import numpy as np
 
 from host.devices import Device, open_device
-from host.errors import UserError
 from host.measuring.targets import target_of
 from host.models.arrays import read_arrays
-from host.models.files import whole_model
+from host.models.files import self_contained_bytes
 from host.models.samples import real_outputs, run_samples
-from host.suites.compare import compare, require_numbers
+from host.scoring.outputs import compare, require_numbers
+from host.suites.cell_result import CellResult
 from host.suites.declared import declared_interface
-from host.suites.outcome import Outcome
 from host.suites.performance import predict_cells, time_cells
 from host.suites.suite import Cell, ModelEntry, Suite, TargetEntry
 from host.suites.workload import (
@@ -35,7 +34,8 @@ from host.suites.workload import (
     load_workload,
     reference_outputs,
 )
-from host.terminal import printable, say
+from host.system.errors import UserError
+from host.system.terminal import printable, say
 from host.workspace.history import (
     ACCURACY,
     IDLE,
@@ -60,12 +60,12 @@ class Column:
     """One target with its cells."""
 
     target: TargetEntry
-    outcomes: list[Outcome]
+    outcomes: list[CellResult]
     device: Device | None = None
     predictor: Predictor | None = None
 
     @property
-    def live(self) -> list[Outcome]:
+    def live(self) -> list[CellResult]:
         return [outcome for outcome in self.outcomes if not outcome.failed]
 
     @contextmanager
@@ -81,7 +81,7 @@ class Column:
 
 def run_suite(
     suite: Suite, name: str, history: History, commit: Commit, accept: bool = False, opener: Opener = open_device
-) -> list[Outcome]:
+) -> list[CellResult]:
     """Stores the results too. With `accept`, they become the baselines."""
     outcomes = load_models(suite.cells, suite.path.parent)
     names = [CellName(name, outcome.cell.model.name, outcome.cell.target.name) for outcome in outcomes]
@@ -103,7 +103,7 @@ def run_suite(
         baseline = outcome.baseline
         was_lost = baseline and not baseline.model_path and baseline.model_hash == outcome.record.model_hash
         if outcome.record.is_baseline or was_lost:
-            history.keep_model(outcome.record.model_hash, whole_model(outcome.cell.model.path))
+            history.keep_model(outcome.record.model_hash, self_contained_bytes(outcome.cell.model.path))
     # A result never stands before the baseline that it was judged by. A shallow clone's date may say otherwise.
     places_s = [outcome.baseline.place_s for outcome in outcomes if outcome.baseline]
     commit = commit._replace(committed_s=max([commit.committed_s, *places_s]))
@@ -114,7 +114,7 @@ def run_suite(
     return outcomes
 
 
-def load_models(cells: Sequence[Cell], folder: Path) -> list[Outcome]:
+def load_models(cells: Sequence[Cell], folder: Path) -> list[CellResult]:
     """One outcome for each cell, or for each model in its bundle. Each distinct command runs once, and first."""
     faults: dict[tuple[str, ...], UserError] = {}
     for command in dict.fromkeys(cell.model.convert for cell in cells if cell.model.convert):
@@ -123,8 +123,8 @@ def load_models(cells: Sequence[Cell], folder: Path) -> list[Outcome]:
             convert(command, folder)
         except UserError as error:
             faults[command] = error
-    outcomes = [Outcome(each) for cell in cells for each in _unbundled(cell)]
-    model_hash = cache(lambda path: hash_of(whole_model(path)))
+    outcomes = [CellResult(each) for cell in cells for each in _unbundled(cell)]
+    model_hash = cache(lambda path: hash_of(self_contained_bytes(path)))
     for outcome in outcomes:
         with outcome.guarding(PREPARE):
             if outcome.cell.model.convert in faults:
@@ -144,7 +144,7 @@ def _unbundled(cell: Cell) -> list[Cell]:
     return [replace(cell, model=replace(model, name=name, path=path)) for name, path in zip(names, paths)]
 
 
-def _expected_outputs(outcomes: Sequence[Outcome], opener: Opener) -> dict[ModelEntry, Arrays | Exception]:
+def _expected_outputs(outcomes: Sequence[CellResult], opener: Opener) -> dict[ModelEntry, Arrays | Exception]:
     """A fault here belongs to the accuracy stage, so it waits until the cell is prepared."""
     found: dict[ModelEntry, Arrays | Exception] = {}
     wanted = {each.cell.model: each.workload for each in outcomes if each.workload and not each.cell.target.predictor}
@@ -224,7 +224,7 @@ def _setup_hash(target: Target, workload: Workload, more: str) -> str:
     return hashlib.sha256(described.encode()).hexdigest()[:12]
 
 
-def _run_once(device: Device, outcome: Outcome, expected: Arrays | Exception | None) -> None:
+def _run_once(device: Device, outcome: CellResult, expected: Arrays | Exception | None) -> None:
     workload, model, options = outcome.loaded, outcome.cell.model, outcome.cell.target.options
     with outcome.guarding(PREPARE):
         samples = workload.samples if isinstance(expected, dict) else workload.samples[:1]

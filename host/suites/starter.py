@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from host.devices import open_device
-from host.errors import UserError
-from host.files import NOTHING, FileKind, require_replaceable, write_output
 from host.models.files import usual_runtime
-from host.suites.outcome import Outcome
+from host.suites.cell_result import CellResult
 from host.suites.runner import load_models
 from host.suites.suite import VERSION, Reference, Suite
 from host.suites.workload import describe_by_runtime, load_workload, quoted, reference_outputs
+from host.system.errors import UserError
+from host.system.files import NOTHING, FileKind, require_replaceable, write_output
 from host.workspace.history import PREPARE
 from predictor.readers import models_at
 from protocol import RuntimeOptions
@@ -58,7 +58,7 @@ def write_starter(path: Path, models: Sequence[Path]) -> None:
     write_output(path, _STARTER, "\n".join(parts))
 
 
-def record_expected(suite: Suite, replace: bool) -> Iterator[Outcome]:
+def record_expected(suite: Suite, replace: bool) -> Iterator[CellResult]:
     """Runs each model that has an `expected` file on the host and writes that file. Yields as each is done."""
     by_file = {cell.model.expected: cell for cell in reversed(suite.cells)}  # of models that share one, the first
     cells = [cell for file, cell in by_file.items() if file and (replace or not file.exists())]

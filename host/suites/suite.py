@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from host.errors import UserError
-from host.suites.compare import Limits
+from host.scoring.outputs import Limits
 from host.suites.keys import MODEL_KEYS, SUITE_KEYS, TARGET_KEYS, Misfit, nearest, read_table
-from host.terminal import printable
+from host.system.errors import UserError
+from host.system.terminal import printable
 from protocol import RuntimeOptions
 
 if sys.version_info >= (3, 11):
@@ -77,7 +77,7 @@ def read_suite(path: Path) -> Suite:
     if not path.is_file():
         raise UserError(f"there is no suite file {path}", f"Start one: lathost check {path} --init MODEL...")
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise UserError(f"{path} is over the limit of 1 MB for a suite file", "Name the .toml file, or split it.")
+        raise UserError(f"{path} is over the limit of 1 MiB for a suite file", "Name the .toml file, or split it.")
     try:
         return Suite(path, _cells(tomllib.loads(path.read_text("utf-8-sig")), path.parent))
     except UnicodeDecodeError as error:

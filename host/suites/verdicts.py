@@ -7,8 +7,8 @@ from statistics import median_low
 from typing import NamedTuple
 
 from host.measuring.comparing import BAND, RESOLUTION_MS, Change
-from host.measuring.trial import MOST_DRIFT
 from host.workspace.history import IMPROVED, REGRESSED, SIMILAR, Record
+from host.workspace.trials import MOST_DRIFT
 
 # A slowdown that hides in more noise than this cannot be called none. A drift counts twice in the noise.
 _MOST_NOISE = 2 * MOST_DRIFT

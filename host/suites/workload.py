@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.models.arrays import read_arrays
 from host.models.files import model_job, usual_runtime
 from host.models.inputs import made_up, ready_to_make_up, shapes_of
 from host.models.interface import Interface, Slot, ask_interface
 from host.models.samples import Sample, by_slot, fit_inputs, real_outputs, run_samples, stacked, with_inputs
 from host.suites.suite import ModelEntry, Reference
-from host.terminal import printable
+from host.system.errors import UserError
+from host.system.terminal import printable
 from predictor import LathostError
 from predictor.graph import Shape, format_shape
 from predictor.readers import Shapes

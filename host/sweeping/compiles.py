@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.jobs import SLOW_LOAD_S, graph_job, reference_graph, time_reference
 from host.measuring.rounds import Batch, Rounds, Settled, Task
-from host.measuring.trial import KERNEL, PACK, Pace, undisturbed
 from host.sweeping.packs import Packs
-from host.terminal import say
+from host.system.errors import UserError
+from host.system.terminal import say
 from host.workspace import Series
+from host.workspace.trials import KERNEL, PACK, Pace, burst_latency
 from host.writers import Unwritable
 from predictor import Graph
 from predictor.precision import convert
@@ -59,7 +59,7 @@ class Compiles:
         self._packs, self._compile_s = packs, compile_s
         self._format = device.runtime(options.runtime).format
         # Timing the reference kernel between models would double the compiles, so its first time stands throughout.
-        reference_ns = undisturbed(time_reference(device, options).samples_ns)
+        reference_ns = burst_latency(time_reference(device, options).samples_ns)
         self._rounds, self.pace = Rounds(None, assumed_ns=reference_ns), Pace.at(reference_ns)
 
     def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch | None:

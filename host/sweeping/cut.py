@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from host.catalog.onnx_families import with_and_without
-from host.fitting.layouts import TRANSPOSING
+from host.fitting.edges import TRANSPOSING
 from host.measuring.alone import alone, can_run_alone
 from predictor import Kernel, Target
 from predictor.graph import Graph, Operation, Tensor

@@ -14,12 +14,12 @@ from host.measuring.jobs import SLOW_LOAD_S, graph_job
 from host.measuring.repeats import KERNELS, Effort, Repeats
 from host.measuring.rounds import Task
 from host.measuring.targets import evidence_ms
-from host.measuring.trial import CUT, Trial
 from host.sweeping.compiles import compiled_job
 from host.sweeping.cut import graphs_of, own_kernels, with_edges, with_neighbours
-from host.sweeping.sweep import Bench, check_reference
-from host.terminal import printable, say
+from host.sweeping.sweep import SweepSetup, check_reference
+from host.system.terminal import printable, say
 from host.workspace import Sweep
+from host.workspace.trials import CUT, Trial
 from host.writers import Unwritable
 from predictor import Graph, Predictor
 from predictor.graph import Operation
@@ -38,22 +38,24 @@ class Extension(NamedTuple):
     can_resume: bool  # whether the same command would time more of them
 
 
-def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None) -> Extension:
+def sweep_for(
+    setup: SweepSetup, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None
+) -> Extension:
     """No model is ever timed whole."""
     reference_ms = evidence_ms(predictor, "reference_ms")
-    job_s = check_reference(bench, (reference_ms or float("inf")) * 1e6)
+    job_s = check_reference(setup, (reference_ms or float("inf")) * 1e6)
     own = own_kernels(kernel for graph in graphs for kernel in predictor.predict(graph, partial=True).kernels)
     target = predictor.target
     tasks = [_task(op, target.model_format, job_s) for op in with_edges(with_neighbours(own), target)]
     budget_s = budget_s or _BUDGET_S * max(len(graphs) / _MODELS_PER_BUDGET, 1)
-    stored = _resumed(bench, tasks) or bench.series.begin(budget_s, bench.devices[0].info, is_cuts=True)
-    say(f"Timing {len(tasks)} kernels cut from the model{'s' * (len(graphs) != 1)} on {bench.devices[0].spec}.")
+    stored = _resumed(setup, tasks) or setup.series.begin(budget_s, setup.devices[0].info, is_cuts=True)
+    say(f"Timing {len(tasks)} kernels cut from the model{'s' * (len(graphs) != 1)} on {setup.devices[0].spec}.")
 
     compiles = job_s >= SLOW_LOAD_S
     repeats = Repeats(
-        bench.devices[0], bench.options, _ONE_COMPILE if compiles else KERNELS, reference_ms, not compiles
+        setup.devices[0], setup.options, _ONE_COMPILE if compiles else KERNELS, reference_ms, not compiles
     )
-    _time(bench, repeats, tasks, stored, budget_s)
+    _time(setup, repeats, tasks, stored, budget_s)
     timed = [replace(task.trial, rounds=rounds) for task in tasks if (rounds := repeats.usable_rounds(task.trial))]
     call_ms = evidence_ms(predictor, "call_ms") or predictor.context.invoke_ms
     extended = with_cuts(predictor, timed, repeats.drifted_pace, call_ms)
@@ -65,7 +67,7 @@ def sweep_for(bench: Bench, predictor: Predictor, graphs: Sequence[Graph], budge
         if not task.error and not repeats.usable_rounds(task.trial)
     }
     if not postponed:
-        bench.series.finish(stored)
+        setup.series.finish(stored)
     refused = _refused(extended, graphs, own_tasks, postponed)
     timed_families = {trial.source for trial in timed}
     earlier = {name: why for name, why in extended.untimeable.items() if name not in timed_families}
@@ -85,17 +87,17 @@ def _task(op: Operation, model_format: str, job_s: float) -> Task:
     return Task(trial, jobs, job_s * len(jobs))
 
 
-def _resumed(bench: Bench, tasks: Sequence[Task]) -> Sweep | None:
+def _resumed(setup: SweepSetup, tasks: Sequence[Task]) -> Sweep | None:
     """Gives the tasks the rounds that an unfinished `--for` took of the same kernels."""
 
     def key(trial: Trial) -> tuple:
         return trial.source, *kernel_key(subject(trial.graphs[0], trial.source))[1:]
 
-    stored = bench.series.interrupted(is_cuts=True)
+    stored = setup.series.interrupted(is_cuts=True)
     if stored is None:
         return None
-    ids = bench.series.trial_ids(stored)
-    earlier = {key(trial): trial for trial in bench.series.trials(CUT) if trial.id in ids}
+    ids = setup.series.trial_ids(stored)
+    earlier = {key(trial): trial for trial in setup.series.trials(CUT) if trial.id in ids}
     known = [(task.trial, earlier[key(task.trial)]) for task in tasks if key(task.trial) in earlier]
     for trial, found in known:
         trial.id, trial.rounds = found.id, found.rounds
@@ -104,13 +106,13 @@ def _resumed(bench: Bench, tasks: Sequence[Task]) -> Sweep | None:
     return stored
 
 
-def _time(bench: Bench, repeats: Repeats, tasks: Sequence[Task], stored: Sweep, budget_s: float) -> None:
-    device, started = bench.devices[0], bench.clock.now() - bench.devices[0].waited_s
+def _time(setup: SweepSetup, repeats: Repeats, tasks: Sequence[Task], stored: Sweep, budget_s: float) -> None:
+    device, started = setup.devices[0], setup.clock.now() - setup.devices[0].waited_s
     with tqdm(total=len(tasks), unit="kernel", disable=None, leave=False) as bar:
         for outcomes, reference_ns in repeats.run(tasks):
-            spent_s = bench.clock.now() - started - device.waited_s
+            spent_s = setup.clock.now() - started - device.waited_s
             now = device.last_condition
-            bench.series.record(stored, stored.spent_s + spent_s, device.info.id, now, reference_ns, outcomes)
+            setup.series.record(stored, stored.spent_s + spent_s, device.info.id, now, reference_ns, outcomes)
             bar.update(sum(len(task.trial.rounds) > 1 for task in tasks) - bar.n)
             if spent_s > budget_s:
                 break

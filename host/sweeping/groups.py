@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.jobs import time_reference
 from host.measuring.targets import target_of
-from host.measuring.trial import undisturbed
+from host.system.errors import UserError
+from host.workspace.trials import burst_latency
 from predictor import Target
 from protocol import RuntimeOptions
 
@@ -31,12 +31,12 @@ def _require_agreement(devices: Sequence[Device], options: RuntimeOptions) -> No
     best = dict.fromkeys(devices, float("inf"))
     for _ in range(_TRIES):
         for device in devices:
-            best[device] = min(best[device], undisturbed(time_reference(device, options, 100).samples_ns))
+            best[device] = min(best[device], burst_latency(time_reference(device, options, 100).samples_ns))
         slowest, fastest = max(best, key=best.__getitem__), min(best, key=best.__getitem__)
         if best[slowest] <= best[fastest] * (1 + _AGREEMENT):
             return
     raise UserError(
         f"{slowest.spec} and {fastest.spec} are the same kind of board, "
         f"but {slowest.spec} is {best[slowest] / best[fastest] - 1:.0%} slower on the reference kernel",
-        f"Check its cooling, power supply and load, or sweep it apart: lathost sweep {slowest.spec} --workspace DIR",
+        f"Check its cooling, power sampler and load, or sweep it apart: lathost sweep {slowest.spec} --workspace DIR",
     )

@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from host.measuring.jobs import idle_graph
-from host.measuring.trial import PROBE, Trial
 from host.sweeping.probes import Probe
+from host.workspace.trials import PROBE, Trial
 from predictor import Target
 from predictor.builder import Network, Value, factors, operation
 from predictor.graph import NO_ID, Graph, Node, constant, graph_of

@@ -17,10 +17,10 @@ from host.catalog.onnx_families import network_shares
 from host.fitting.chains import chain_probes
 from host.fitting.joint import Doubting, sampled
 from host.measuring.jobs import idle_graph
-from host.measuring.trial import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
 from host.networks.stacks import random_stack
-from host.sweeping.supply import work_of
+from host.sweeping.sampler import work_of
 from host.workspace import Series
+from host.workspace.trials import ANY_PACE, NETWORK, PACK, Trial, with_clean_rounds
 from predictor.graph import NO_ID, Graph, Node, Port
 from predictor.operators import family
 

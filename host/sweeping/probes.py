@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from host.measuring.jobs import idle_graph
-from host.measuring.trial import PROBE, Trial
-from host.plugins import plugged_in
+from host.system.plugins import plugged_in
+from host.workspace.trials import PROBE, Trial
 from predictor.builder import Network, Value, factors, operation, weights
 from predictor.graph import Graph, Node, constant, graph_of
 from predictor.operators import label

@@ -11,11 +11,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from host.devices import Condition, Device
-from host.errors import UserError
 from host.measuring.rounds import BATCH_S, Batch
 from host.sweeping.compiles import Compiles
 from host.sweeping.schedule import Schedule
-from host.terminal import say
+from host.system.errors import UserError
+from host.system.terminal import say
 from host.workspace import Series, Sweep
 from protocol import Result, RuntimeOptions
 

@@ -13,8 +13,8 @@ from math import inf
 from host.fitting.fusions import rule_of
 from host.measuring.jobs import graph_job, is_scarce, reference_graph
 from host.measuring.rounds import MOST_TASKS, Batch, Rounds, Settled, Task
-from host.measuring.trial import KERNEL, NETWORK, PROBE, Pace, Trial
-from host.sweeping.supply import Offer
+from host.sweeping.sampler import Candidate
+from host.workspace.trials import KERNEL, NETWORK, PROBE, Pace, Trial
 from host.writers import Unwritable
 from predictor import Graph
 from predictor.fusion import UNDECIDED
@@ -32,15 +32,15 @@ _LONGEST_JOB_S = 15.0  # or a thirtieth of the budget; past it, a job is taken t
 
 
 @dataclass(eq=False, kw_only=True)
-class Entry(Task):
-    offer: Offer
+class ScheduledTask(Task):
+    candidate: Candidate
 
 
 class Schedule:
     def __init__(
         self,
-        fresh: Callable[[], Offer | None],
-        learn: Callable[[Offer, float | None], None],
+        fresh: Callable[[], Candidate | None],
+        learn: Callable[[Candidate, float | None], None],
         probes: Iterable[Trial],
         model_format: str,
         budget_s: float,
@@ -50,46 +50,46 @@ class Schedule:
         self._budget_s, self._job_s = budget_s, job_s
         self._probes, self._probe_s = deque(probes), 0.0
         self._rounds = Rounds(graph_job(reference_graph(), model_format), job_s)
-        self._waiting: list[tuple[float, int, Entry]] = []
+        self._waiting: list[tuple[float, int, ScheduledTask]] = []
         self._waiting_s = 0.0
         self._order, self._random = itertools.count(), random.Random(0)
         # Until it is known how often a second round tells something new, every trial gets one.
         self._retests: deque[bool] = deque([True, *[False] * 4] * 10, maxlen=400)
         self.pace = Pace.of([])
 
-    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch[Entry] | None:
+    def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch[ScheduledTask] | None:
         """`left_s` is the device time not yet spoken for. New trials stop when what is owed to old ones fills it."""
-        entries: list[Entry] = []
+        tasks: list[ScheduledTask] = []
         cost_s = 0.0
-        while cost_s < min(length_s, left_s) and len(entries) < MOST_TASKS:
+        while cost_s < min(length_s, left_s) and len(tasks) < MOST_TASKS:
             closing = 1.3 * self._waiting_s >= left_s - cost_s
             due = self._waiting and (closing or self._waiting[0][0] <= now_s)
-            entry = None if due else self._new_entry(left_s - cost_s)
-            if entry is None:
+            task = None if due else self._new_task(left_s - cost_s)
+            if task is None:
                 if not self._waiting:
                     break
-                entry = heapq.heappop(self._waiting)[2]
-                self._waiting_s -= entry.cost_s
-            entries.append(entry)
-            cost_s += entry.cost_s
-        return self._rounds.batch(entries) if entries else None
+                task = heapq.heappop(self._waiting)[2]
+                self._waiting_s -= task.cost_s
+            tasks.append(task)
+            cost_s += task.cost_s
+        return self._rounds.batch(tasks) if tasks else None
 
-    def _new_entry(self, left_s: float) -> Entry | None:
+    def _new_task(self, left_s: float) -> ScheduledTask | None:
         for _ in range(1000):
             if self._probes and (self._probe_s < _PROBE_SHARE * self._budget_s):
-                offer: Offer | None = Offer(self._probes.popleft(), 4 * self._job_s)
+                candidate: Candidate | None = Candidate(self._probes.popleft(), 4 * self._job_s)
                 self._probe_s += 8 * 3 * self._job_s  # eight rounds, at the least
             else:
-                offer = self._fresh()
-            if offer is None:
+                candidate = self._fresh()
+            if candidate is None:
                 return None
-            if offer.cost_s > left_s:
+            if candidate.cost_s > left_s:
                 continue
             try:
-                jobs = [self._job(graph, offer.trial.role) for graph in offer.trial.graphs]
-                return Entry(offer.trial, jobs, offer.cost_s, offer=offer)
+                jobs = [self._job(graph, candidate.trial.role) for graph in candidate.trial.graphs]
+                return ScheduledTask(candidate.trial, jobs, candidate.cost_s, candidate=candidate)
             except Unwritable:
-                self._learn(offer, None)
+                self._learn(candidate, None)
         return None
 
     def _job(self, graph: Graph, role: str) -> Job:
@@ -98,17 +98,17 @@ class Schedule:
         warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
         return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
 
-    def settle(self, batch: Batch[Entry], results: Sequence[Result], now_s: float) -> Settled:
+    def settle(self, batch: Batch[ScheduledTask], results: Sequence[Result], now_s: float) -> Settled:
         """Unsettled trials wait for another round."""
         settled = self._rounds.settle(batch, results)
         self.pace = Pace.of(self._rounds.references_ns)
-        for entry in filter(None, batch.layout):
-            if entry.trial.id is None:
-                self._learn(entry.offer, None if entry.error else entry.cost_s)
-            if not entry.error and self._needs_round(entry.trial):
-                gap_s = 0 if entry.trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
-                heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), entry))
-                self._waiting_s += entry.cost_s
+        for task in filter(None, batch.layout):
+            if task.trial.id is None:
+                self._learn(task.candidate, None if task.error else task.cost_s)
+            if not task.error and self._needs_round(task.trial):
+                gap_s = 0 if task.trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
+                heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), task))
+                self._waiting_s += task.cost_s
         return settled
 
     def _needs_round(self, trial: Trial) -> bool:

@@ -12,19 +12,19 @@ from math import inf
 from tqdm import tqdm
 
 from host.devices import Device
-from host.errors import UserError
 from host.fitting.fit import ROUGH, fit
 from host.fitting.fusions import pooled_rounds, rule_of
 from host.measuring.jobs import minds_computed_shapes, time_reference
-from host.measuring.trial import KERNEL, MOST_DRIFT, PROBE, Trial, undisturbed
 from host.sweeping.compiles import load_s, packs_for
 from host.sweeping.onnx_probes import onnx_probe_trials
 from host.sweeping.probes import probe_trials
 from host.sweeping.runner import Clock, Runner
+from host.sweeping.sampler import Sampler
 from host.sweeping.schedule import Schedule
-from host.sweeping.supply import Supply
-from host.terminal import format_duration, say
+from host.system.errors import UserError
+from host.system.terminal import format_duration, say
 from host.workspace import Series
+from host.workspace.trials import KERNEL, MOST_DRIFT, PROBE, Trial, burst_latency
 from predictor import Predictor
 from predictor.fusion import UNDECIDED
 from predictor.precision import PRECISIONS
@@ -44,7 +44,7 @@ class Drifted(UserError):
 
 
 @dataclass(frozen=True)
-class Bench:
+class SweepSetup:
     """Identical devices, and where their samples go."""
 
     devices: Sequence[Device]
@@ -58,27 +58,27 @@ class Bench:
 
 
 def sweep(
-    bench: Bench,
+    setup: SweepSetup,
     budget_s: float | None = None,
     precisions: Collection[str] = PRECISIONS,
     reference_ms: float | None = None,
 ) -> Predictor:
     """`reference_ms` is the reference kernel's time in a predictor that the result is to be merged with."""
-    series, info = bench.series, bench.devices[0].info
-    job_s = _check_series(bench, reference_ms)
+    series, info = setup.series, setup.devices[0].info
+    job_s = _check_series(setup, reference_ms)
     resumed = series.interrupted()
     stretched_s = min(max(DEFAULT_BUDGET_S * job_s / _QUICK_JOB_S, DEFAULT_BUDGET_S), LONGEST_DEFAULT_BUDGET_S)
     is_stretched = not budget_s and stretched_s > DEFAULT_BUDGET_S
     budget_s = budget_s or (resumed.budget_s if resumed else stretched_s)
 
     # Either of these may refuse the sweep, so nothing is stored before them.
-    device_s = budget_s * len(bench.devices)
+    device_s = budget_s * len(setup.devices)
     seed = random.getrandbits(64)
-    supply = Supply(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), seed, series.target)
-    packs = packs_for(bench.devices[0], bench.options, series, precisions, device_s, job_s)
-    supply.minds_computed_shapes = not packs and minds_computed_shapes(bench.devices[0], bench.options)
+    sampler = Sampler(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), seed, series.target)
+    packs = packs_for(setup.devices[0], setup.options, series, precisions, device_s, job_s)
+    sampler.minds_computed_shapes = not packs and minds_computed_shapes(setup.devices[0], setup.options)
     schedule = packs or Schedule(
-        supply.next, supply.learn, _open_probes(series, precisions), series.target.model_format, device_s, job_s
+        sampler.next, sampler.learn, _open_probes(series, precisions), series.target.model_format, device_s, job_s
     )
 
     if resumed:
@@ -88,22 +88,22 @@ def sweep(
         stored = series.begin(budget_s, info)
         why = ", longer than usual because the device is slow" if is_stretched else ""
         say(f"Sweeping {series.target} for {format_duration(budget_s)}{why}.")
-    runner = Runner(bench.devices, bench.options, series, stored, schedule, bench.clock)
+    runner = Runner(setup.devices, setup.options, series, stored, schedule, setup.clock)
     points = deque(share * stored.budget_s for share in _STEERING_POINTS if stored.budget_s >= 20)
-    reconnects = [device.reconnects for device in bench.devices]
+    reconnects = [device.reconnects for device in setup.devices]
 
-    with _progress(bench, stored.budget_s) as bar:
+    with _progress(setup, stored.budget_s) as bar:
 
         def between_batches() -> None:
             bar.update(min(runner.spent_s, stored.budget_s) - bar.n)
-            if reconnects != (now := [device.reconnects for device in bench.devices]):
+            if reconnects != (now := [device.reconnects for device in setup.devices]):
                 reconnects[:] = now
-                check_reference(bench, schedule.pace.usual_ns)
+                check_reference(setup, schedule.pace.usual_ns)
             if points and runner.spent_s > points[0] and series.counts(KERNEL):
                 points.popleft()
                 runner.fill(5)
                 with suppress(UserError):  # no sample so far was undisturbed
-                    supply.steer(fit(series, ROUGH))
+                    sampler.steer(fit(series, ROUGH))
 
         runner.run(stored.budget_s - _fitting_s(stored.budget_s), between_batches)
     try:
@@ -115,22 +115,22 @@ def sweep(
     return predictor
 
 
-def _check_series(bench: Bench, reference_ms: float | None) -> float:
+def _check_series(setup: SweepSetup, reference_ms: float | None) -> float:
     """As `check_reference`. A fresh series that can no longer be resumed at its own pace starts again."""
-    series = bench.series
+    series = setup.series
     try:
         usual_ns = series.pace().usual_ns
-        return check_reference(bench, reference_ms * 1e6 if reference_ms and usual_ns == inf else usual_ns)
+        return check_reference(setup, reference_ms * 1e6 if reference_ms and usual_ns == inf else usual_ns)
     except Drifted:
         if not series.is_fresh:
             raise
         series.start_anew()
-        return check_reference(bench, inf)
+        return check_reference(setup, inf)
 
 
-def _progress(bench: Bench, budget_s: float) -> tqdm:
+def _progress(setup: SweepSetup, budget_s: float) -> tqdm:
     layout = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left"
-    return tqdm(total=budget_s, desc=bench.name, bar_format=layout, disable=None, leave=False, smoothing=0.05)
+    return tqdm(total=budget_s, desc=setup.name, bar_format=layout, disable=None, leave=False, smoothing=0.05)
 
 
 def _fitting_s(budget_s: float) -> float:
@@ -147,18 +147,18 @@ def _open_probes(series: Series, precisions: Collection[str]) -> list[Trial]:
     return [trial for trial in trials if rule_of(trial.source, earlier.get(trial.source, [])).verdict == UNDECIDED]
 
 
-def check_reference(bench: Bench, expected_ns: float) -> float:
+def check_reference(setup: SweepSetup, expected_ns: float) -> float:
     """Waits for every device to be as fast as it was before, if it was timed before. Returns a small job's cost."""
-    for device in bench.devices:
+    for device in setup.devices:
         for _ in range(_PATIENCE_S):
-            result = time_reference(device, bench.options)
-            drift = undisturbed(result.samples_ns) / expected_ns - 1
+            result = time_reference(device, setup.options)
+            drift = burst_latency(result.samples_ns) / expected_ns - 1
             if expected_ns == inf or abs(drift) <= MOST_DRIFT:
                 break
-            bench.clock.sleep(1)
+            setup.clock.sleep(1)
         else:
             raise Drifted(
                 f"{device.spec} now takes {1 + drift:.0%} of its earlier time for the reference kernel",
                 "Let it cool and stop other programs on it, or start a new set of samples with --fresh.",
             )
-    return load_s(device, bench.options, result.total_ns / 1e9)
+    return load_s(device, setup.options, result.total_ns / 1e9)

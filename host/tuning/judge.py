@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from host.devices import Device
-from host.errors import UserError
 from host.models.arrays import read_arrays
 from host.models.interface import Slot
 from host.models.samples import CHUNK, Sample, fit_inputs, run_samples
-from host.suites.compare import compare
+from host.scoring.outputs import compare
+from host.system.errors import UserError
 from predictor.graph import format_shape
 from protocol import Job, RuntimeOptions
 

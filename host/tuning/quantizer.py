@@ -16,8 +16,8 @@ from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import calibrator, quantizer, recipe_manager
 from ai_edge_quantizer.utils import qsv_utils
 
-from host.errors import UserError
 from host.models.samples import Sample
+from host.system.errors import UserError
 from host.tuning.space import DYNAMIC, FLOAT16, INT8
 
 _ANY_OPERATOR = "*"

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from host.errors import UserError
-from host.files import ANYTHING, NOTHING, FileKind, require_replaceable, write_atomically
 from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import folded, grid, note, page, section, table, tag
-from host.suites.compare import format_share
-from host.terminal import format_ms
+from host.scoring.outputs import format_share
+from host.system.errors import UserError
+from host.system.files import ANYTHING, NOTHING, FileKind, require_replaceable, write_atomically
+from host.system.terminal import format_bytes, format_ms
 from host.tuning.space import LATENCY, PRECISIONS
 from host.tuning.tune import Tuned, Variant
 from predictor import Target
@@ -46,10 +46,6 @@ def _named(tuned: Tuned, model: Path) -> dict[str, Variant]:
     return {model.name: tuned.original} | {f"{model.stem}-{n}.tflite": v for n, v in enumerate(tuned.variants, 1)}
 
 
-def format_size(size_bytes: float) -> str:
-    return f"{size_bytes / 1e6:.2f} MB" if size_bytes >= 1e6 else f"{size_bytes / 1e3:.1f} KB"
-
-
 def header(tuned: Tuned) -> tuple[str, ...]:
     error = "error" if tuned.accuracy is None else "top-1 loss"
     return ("file", "measured", "predicted", "speed", "size", error, *PRECISIONS)
@@ -63,14 +59,14 @@ def rows(tuned: Tuned, model: Path) -> list[list[object]]:
         times = [format_ms(each.measured_ms), format_ms(each.predicted_ms)]
         speed = f"{tuned.original.measured_ms / each.measured_ms:.2f}x"
         error = "original" if each is tuned.original else format_share(round(each.error, 6))
-        found.append([name, *times, speed, format_size(len(each.model)), error, *(counts[p] for p in PRECISIONS)])
+        found.append([name, *times, speed, format_bytes(len(each.model)), error, *(counts[p] for p in PRECISIONS)])
     return found
 
 
 def conclusion(tuned: Tuned, model: Path) -> str:
     budget, best, original = tuned.budget, tuned.best, tuned.original
     limits = f"{format_share(budget.max_error)} {header(tuned)[5]}"
-    limits += f" and {format_size(budget.max_bytes)}" if budget.max_bytes < float("inf") else ""
+    limits += f" and {format_bytes(budget.max_bytes)}" if budget.max_bytes < float("inf") else ""
     if best:
         speed, size = original.measured_ms / best.measured_ms, len(best.model) / len(original.model)
         return (
@@ -151,7 +147,7 @@ def as_page(tuned: Tuned, model: Path, target: Target) -> str:
             tag("p", conclusion(tuned, model)),
             table(header(tuned), rows(tuned, model), RIGHT),
             note(f"The last four columns count operators. {method(tuned)}"),
-            grid(plot("Latency", "ms", LATENCY, 1), plot("Size", "KB", "size", 1e-3)),
+            grid(plot("Latency", "ms", LATENCY, 1), plot("Size", "KiB", "size", 1 / 1024)),
             folded("Each layer's precision", table(columns, by_layer)),
         ),
     )

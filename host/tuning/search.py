@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from host.errors import UserError
+from host.system.errors import UserError
 from host.tuning.judge import Error, Judge
 from host.tuning.space import (
     DYNAMIC,
@@ -53,7 +53,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriedMix:
     mix: Mix
     predicted_ms: float
     size_bytes: int
@@ -73,7 +73,7 @@ class Search:
         self._name_bytes = self._float_bytes - len(quantizer.working_copy)
         self._random = np.random.default_rng(0)
         self._output_errors: dict[Mix, float] = {}
-        self.trials: dict[Mix, Trial | None] = {}  # None for a mix that cannot be made, predicted or run
+        self.trials: dict[Mix, TriedMix | None] = {}  # None for a mix that cannot be made, predicted or run
         self.obstacles: Counter[str] = Counter()  # why mixes were left out
 
     def options(self) -> list[list[int]]:
@@ -147,19 +147,19 @@ class Search:
             names = {node.name for node in self.layers[position]}
             self._space.extra_ms[position, choice] = _ms(prediction, names) - _ms(self._float, names)
 
-    def attempt(self, mix: Mix) -> Trial | None:
+    def attempt(self, mix: Mix) -> TriedMix | None:
         if mix not in self.trials:
             try:
                 model = self.model(mix)
                 predicted_ms, error = self._predicted(model).latency_ms, self.judge.error(model)
-                self.trials[mix] = Trial(mix, predicted_ms, len(model) + self._name_bytes, error)
+                self.trials[mix] = TriedMix(mix, predicted_ms, len(model) + self._name_bytes, error)
                 self._output_errors[mix] = error.output
             except (UserError, LathostError) as error:
                 self.obstacles[str(error).partition("\n")[0]] += 1
                 self.trials[mix] = None
         return self.trials[mix]
 
-    def within(self, budget: Budget) -> list[Trial]:
+    def within(self, budget: Budget) -> list[TriedMix]:
         """The tried mixes that keep the budget, best first."""
         kept = (t for t in self.trials.values() if t and t.error.bound <= budget.max_error)
         fitting = (trial for trial in kept if trial.size_bytes <= budget.max_bytes)

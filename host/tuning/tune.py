@@ -12,17 +12,17 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from host.devices import Device
-from host.errors import UserError
 from host.measuring.bench import Measurement, measure
-from host.measuring.comparing import duel
+from host.measuring.comparing import compare_in_turns
 from host.measuring.repeats import DeviceBusy
 from host.measuring.targets import require_target
 from host.models.files import model_job, open_model
 from host.models.interface import ask_interface
 from host.models.samples import Sample, with_inputs
-from host.terminal import say
+from host.system.errors import UserError
+from host.system.terminal import say
 from host.tuning.judge import Judge, Split, load_data
-from host.tuning.search import Budget, Search, Trial
+from host.tuning.search import Budget, Search, TriedMix
 from host.tuning.space import LATENCY, PRECISIONS, SIZE, is_conversion, precision_of
 from predictor import Predictor
 from predictor.readers import Shapes
@@ -59,7 +59,7 @@ class Tuned:
     budget: Budget
     samples: tuple[int, ...]  # for calibration, for the search, held out
     accuracy: float | None  # the original's top-1 on the held-out samples, if there are labels
-    tried: tuple[Trial, ...]
+    tried: tuple[TriedMix, ...]
     obstacles: Counter[str]  # why mixes were left out
 
     @property
@@ -176,7 +176,7 @@ def _timed(device: Device, options: RuntimeOptions, variants: Sequence[Variant],
     timed = [replace(variants[0], measured_ms=found.latency_ms)]
     for variant, job in zip(variants[1:], others):
         try:
-            change = duel(device, options, original, job)
+            change = compare_in_turns(device, options, original, job)
         except DeviceBusy:
             raise
         except UserError:  # it stopped running, so it is no answer
@@ -185,14 +185,14 @@ def _timed(device: Device, options: RuntimeOptions, variants: Sequence[Variant],
     return timed
 
 
-def _finalists(trials: Sequence[Trial], goal: str) -> list[list[Trial]]:
+def _finalists(trials: Sequence[TriedMix], goal: str) -> list[list[TriedMix]]:
     """Queues, from each of which the first mix that keeps the budget on the held-out samples is taken.
 
     One is for each cost, and the others are for the goal with ever less error.
     """
 
-    def queue(cost: str, most_error: float) -> list[Trial]:
-        found: list[Trial] = []
+    def queue(cost: str, most_error: float) -> list[TriedMix]:
+        found: list[TriedMix] = []
         for trial in sorted(trials, key=lambda each: (each.cost(cost), each.size_bytes, each.error.output)):
             # After a mix that fails, only one with clearly less error is worth the device's time.
             if any(trial.mix) and trial.error.output <= (0.97 * found[-1].error.output if found else most_error):

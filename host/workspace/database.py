@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from host.errors import UserError
+from host.system.errors import UserError
 from predictor import Target
 
 VERSION = 2

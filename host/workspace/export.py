@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from host.catalog import subject
-from host.files import FileKind
-from host.measuring.trial import CUT, KERNEL, NETWORK, PACK, PROBE
-from host.terminal import printable
+from host.system.files import FileKind
+from host.system.terminal import printable
 from host.workspace.samples import Series
+from host.workspace.trials import CUT, KERNEL, NETWORK, PACK, PROBE
 from predictor.graph import Graph, Operation, Tensor, format_shape
 
 VERSION = 1

@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from host.files import write_atomically
+from host.system.files import write_atomically
 
 STAGES = PREPARE, ACCURACY, PERFORMANCE = "prepare", "accuracy", "performance"
 # BUSY is both a stage's status and a verdict: the device was too disturbed to tell a pass from a regression.
@@ -64,7 +64,7 @@ class Record(NamedTuple):
     layers: tuple[LayerChange, ...] = ()
 
 
-class Entry(NamedTuple):
+class CommitRecord(NamedTuple):
     commit: Commit
     record: Record
 
@@ -82,7 +82,7 @@ class Standing(NamedTuple):
     """A cell's newest result. If it failed: the first in its unbroken run of such failures, and the one before."""
 
     cell: CellName
-    newest: Entry
+    newest: CommitRecord
     first_bad: Commit | None
     last_good: Commit | None
 
@@ -157,9 +157,9 @@ class History:
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * len(row))})", row)
         self.commits[run] = self._every_commit[run] = commit
 
-    def newest_first(self, cell: CellName, until_s: float = float("inf")) -> Iterator[Entry]:
+    def newest_first(self, cell: CellName, until_s: float = float("inf")) -> Iterator[CommitRecord]:
         found = self._records(cell, "AND committed_s <= ? ORDER BY committed_s DESC, run DESC", until_s)
-        return (Entry(self.commits[run], record) for run, record in found if run in self.commits)
+        return (CommitRecord(self.commits[run], record) for run, record in found if run in self.commits)
 
     def standing(self, cell: CellName, until_s: float = float("inf")) -> Standing | None:
         entries = self.newest_first(cell, until_s)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import msgpack
 
-from host.errors import UserError
-from host.measuring.trial import Outcome, Pace, Round, Trial, undisturbed
+from host.system.errors import UserError
 from host.workspace.graphs import pack_graphs, unpack_graphs
+from host.workspace.trials import Pace, Round, RoundResult, Trial, burst_latency
 from predictor import Target
 from protocol import Condition, DeviceInfo
 
@@ -27,7 +27,7 @@ class Sweep(NamedTuple):
     spent_s: float
 
 
-class Batch(NamedTuple):
+class BatchCondition(NamedTuple):
     reference_ns: int
     temperature_c: float | None
     throttled: bool | None
@@ -114,7 +114,7 @@ class Series:
         device_id: str,
         condition: Condition,
         reference_ns: int,
-        outcomes: Sequence[Outcome],
+        outcomes: Sequence[RoundResult],
     ) -> None:
         """One batch, all or nothing."""
         with self._db as db:
@@ -158,7 +158,7 @@ class Series:
             for number, graphs, samples, reference_ns, disturbed, cost_ns in rows:
                 if number not in found:
                     found[number] = Trial(role, source, unpack_graphs(graphs), id=number)
-                latencies = tuple(map(undisturbed, msgpack.unpackb(samples)))
+                latencies = tuple(map(burst_latency, msgpack.unpackb(samples)))
                 found[number].rounds.append(Round(latencies, reference_ns, bool(disturbed), cost_ns))
             yield from found.values()
 
@@ -170,9 +170,12 @@ class Series:
         query = "SELECT source, max(error) FROM trials WHERE sweep IN own AND role IN ('kernel', 'cut') GROUP BY source"
         return dict(self._select(query + " HAVING count(error) = count(*)"))
 
-    def batches(self) -> list[Batch]:
-        columns = ", ".join(Batch._fields)
-        return [Batch(*row) for row in self._select(f"SELECT {columns} FROM batches WHERE sweep IN own ORDER BY id")]
+    def batches(self) -> list[BatchCondition]:
+        columns = ", ".join(BatchCondition._fields)
+        return [
+            BatchCondition(*row)
+            for row in self._select(f"SELECT {columns} FROM batches WHERE sweep IN own ORDER BY id")
+        ]
 
     def pace(self) -> Pace:
         query = "SELECT r.reference_ns FROM rounds r JOIN batches b ON r.batch = b.id WHERE sweep IN own"

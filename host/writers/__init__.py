@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from host.errors import UserError
+from host.system.errors import UserError
 from predictor.graph import Graph, Tensor
 from protocol.jobs import ITEM_BYTES, Fill, Piece
 

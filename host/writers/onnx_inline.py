@@ -48,7 +48,7 @@ def self_contained(data: Any, path: Path) -> tuple[Piece, ...]:
 def _require_fit(size_bytes: int) -> None:
     if size_bytes > MAX_FILE_BYTES:
         raise ModelError(
-            f"it is {size_bytes / 2**30:.2f} GB with its weights, over the limit of 2 GB for an ONNX model that is "
+            f"it is {size_bytes / 2**30:.2f} GiB with its weights, over the limit of 2 GiB for an ONNX model that is "
             "sent to a device\n  A prediction has no such limit: lathost predict PREDICTOR MODEL"
         )
 

@@ -10,7 +10,7 @@ from ..target import Target
 from .draft import holds, rewrite
 from .folding import LINEAR, fold
 from .idioms import IDIOMS, recognise
-from .packing import pack
+from .layouts import pack
 from .quantization import is_x86, with_forms_as_variants
 from .transposes import as_planes, merge_transposes
 from .types import retyped, with_narrow_indices

@@ -56,7 +56,7 @@ def read_member(bundle: Any, parts: Sequence[str]) -> bytes:
 
 def _read(archive: Any, name: str) -> bytes:
     if archive.getinfo(name).file_size > MAX_MEMBER_BYTES:
-        raise ModelError(f"{name[:200]} in the bundle is over the limit of {MAX_MEMBER_BYTES >> 30} GB")
+        raise ModelError(f"{name[:200]} in the bundle is over the limit of {MAX_MEMBER_BYTES >> 30} GiB")
     return archive.read(name)
 
 

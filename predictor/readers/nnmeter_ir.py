@@ -25,7 +25,7 @@ MAX_FILE_BYTES = 64 << 20  # MobileNetV3 takes 240 KB
 def read(data: Any, request: Request) -> Graph:
     refuse_signature(request)
     if len(data) > MAX_FILE_BYTES:
-        raise ModelError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB for a graph in JSON")
+        raise ModelError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a graph in JSON")
     try:
         nodes = {name: _Node(name, entry) for name, entry in json.loads(bytes(data)).items()}
     except (RecursionError, *MISFITS) as error:

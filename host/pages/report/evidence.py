@@ -7,7 +7,7 @@ from typing import Any
 
 from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import Html, facts, figures, grid, note, section
-from host.terminal import format_bytes, format_duration, format_ms
+from host.system.terminal import format_bytes, format_duration, format_ms
 from predictor import Predictor
 
 _MOST_PAIRS = 2000  # more only hide one another

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from host.layers import KERNEL_HEADER, counted, kernel_cells, short_name, spills, time_cells
 from host.pages.charts import COLOURS, Axis, Point, Series, chart, legend
+from host.pages.layers import KERNEL_HEADER, counted, kernel_cells, short_name, spills, time_cells
 from host.pages.markup import Html, figures, folded, note, section, table, tag
-from host.terminal import format_bytes, format_ms
+from host.system.terminal import format_bytes, format_ms
 from predictor import Kernel, Memory, Prediction, Predictor
 from predictor.graph import format_shape
 

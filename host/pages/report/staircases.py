@@ -11,7 +11,7 @@ import numpy as np
 from host.fitting.regions import Sample
 from host.pages.charts import Axis, Point, Series, chart
 from host.pages.markup import Html, grid, note, section
-from host.terminal import format_ms
+from host.system.terminal import format_ms
 from predictor import Network, Predictor, Value
 from predictor.latency import KernelModel
 from predictor.operators import quantities

@@ -34,7 +34,7 @@ class _Stranger:
     steps: int = 0
 
 
-class Door:
+class Server:
     def __init__(self, listener: socket.socket, agent: Agent) -> None:
         self._listener, self._agent = listener, agent
         self._strangers: list[_Stranger] = []

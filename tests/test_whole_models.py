@@ -10,10 +10,10 @@ from simulated import graph_ms
 
 from host import cli
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
-from host.fitting.scores import score
 from host.fitting.whole import fit_whole_models
-from host.measuring.trial import KERNEL
+from host.scoring.latency import score
 from host.workspace import find_series, open_database
+from host.workspace.trials import KERNEL
 from host.writers import write_model
 from predictor import Network, Predictor, Target, UnmeasuredError
 from protocol import piece_bytes

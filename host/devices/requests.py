@@ -20,7 +20,7 @@ _INLINE_PIECE_BYTES = 4 << 10
 _REQUEST_UPLOAD_BYTES = 256 << 20
 
 
-class Packer:
+class RequestBuilder:
     def __init__(self) -> None:
         self._uploads: dict[bytes, Upload] = {}
         self._earlier: dict[bytes, Upload] = {}

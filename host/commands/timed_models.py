@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from host.commands.arguments import parse_shape
-from host.errors import UserError
-from host.timings import read_timings
+from host.fitting.timing_table import read_timings
+from host.system.errors import UserError
+from host.system.units import named_shape
 from predictor import Graph, ModelError, Target, read_model
 from predictor.predictor import let_go_of_file
 from predictor.readers import model_bytes, model_format
@@ -27,8 +26,10 @@ def timed_models(table: Path) -> TimedModels:
     found = TimedModels([], [], [], set())
     for timing in read_timings(table):
         try:
-            graph = read_model(timing.model, dict(map(parse_shape, timing.shape.split())))
-        except (ModelError, argparse.ArgumentTypeError) as error:
+            graph = read_model(timing.model, dict(map(named_shape, timing.shape.split())))
+        except ValueError as error:
+            raise UserError(f"{timing.where}: {timing.shape!r} is not {error}") from error
+        except ModelError as error:
             cause = str(error).replace("--shape ", "a column named shape, holding ")
             raise UserError(f"{timing.where}: {cause}") from error
         let_go_of_file(graph)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from host.catalog import subject
 from host.catalog.planar import call_of
 from host.fitting.regions import Sample, fit_families
-from host.measuring.trial import Pace, Trial
+from host.workspace.trials import Pace, Trial
 from predictor import Target
 from predictor.fusion import FusionRule
 from predictor.graph import Graph, Operation

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import TypeVar
 
-from host.errors import UserError
+from host.system.errors import UserError
 
 T = TypeVar("T")
 

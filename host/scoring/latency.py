@@ -1,9 +1,12 @@
-"""How predictions are scored against measurements."""
+"""How predictions are scored against measurements, and held to a limit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+from host.system.terminal import format_ms
+from predictor import Prediction
 
 # Below these, the call itself and the timer are a large part of what is measured.
 _HIT_FLOOR_MS = 0.003
@@ -33,3 +36,14 @@ def score(pairs: Iterable[tuple[float | None, float | None]]) -> Score:
     errors = [abs(predicted / measured - 1) for measured, predicted in known if measured >= _SHORTEST_SCORED_MS]
     hits, close = (round(sum(is_hit(*pair, share) for pair in known) / max(len(every), 1), 4) for share in (0.1, 0.05))
     return Score(len(every), hits, close, round(sum(errors) / len(errors), 4) if errors else None)
+
+
+def over_limit(prediction: Prediction, max_ms: float | None) -> str | None:
+    """Why it does not keep the limit, as the rest of a sentence. The whole 90% interval has to."""
+    if max_ms is None:
+        return None
+    if prediction.unmeasured:
+        return f"has only a lower bound, so it cannot be held under {max_ms:g} ms"
+    if prediction.high_ms > max_ms:
+        return f"may take {format_ms(prediction.high_ms)}, over the limit of {max_ms:g} ms"
+    return None

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from host.errors import UserError
-from host.terminal import printable, say
+from host.system.errors import UserError
+from host.system.terminal import printable, say
 
 MOST_MODELS = 5000
 _MOST_BYTES = 16 << 20
@@ -96,7 +96,7 @@ def _text(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
-        raise UserError(f"{path} is larger than {_MOST_BYTES >> 20} MB", "Check the path.")
+        raise UserError(f"{path} is larger than {_MOST_BYTES >> 20} MiB", "Check the path.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -10,10 +10,10 @@ import pytest
 from agents import Relay, RunningAgent, one_operator, quick_jobs
 from frames import open_tunnel, pester
 
-from device_agent.door import MAX_STRANGERS
+from device_agent.server import MAX_STRANGERS
 from host.devices import open_device
 from host.devices.link import LINK_ERRORS, Address, Link, WrongCode, _fresh_tls
-from host.errors import UserError
+from host.system.errors import UserError
 from protocol import FrameReader, Job, RuntimeOptions, frame
 from protocol import messages as m
 from protocol.limits import VERSION

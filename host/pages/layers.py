@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from host.terminal import format_bytes, format_ms, print_table, printable
+from host.system.terminal import format_bytes, format_ms, print_table, printable
 from predictor import Kernel, Memory, Prediction, Predictor
 from predictor.graph import format_shape
 

@@ -11,8 +11,8 @@ from host.catalog import PRECISION_SHARES, Family, families, main_term, subject
 from host.catalog.draw import Draw
 from host.catalog.onnx_families import network_shares
 from host.measuring.jobs import is_scarce
-from host.measuring.trial import KERNEL, NETWORK, Trial
 from host.networks.stacks import random_stack
+from host.workspace.trials import KERNEL, NETWORK, Trial
 from predictor import Predictor, Target
 from predictor.graph import Operation
 from predictor.latency import KernelModel, parse_term
@@ -63,14 +63,14 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Offer:
+class Candidate:
     trial: Trial
     cost_s: float
     source: Source | None = None
     work: float = 0.0
 
 
-class Supply:
+class Sampler:
     def __init__(
         self,
         precisions: Collection[str],
@@ -122,19 +122,19 @@ class Supply:
             position = min(position, source.count * len(self._sources) * self._job_s * 2)
         return position - source.weight * 1e-6, index
 
-    def next(self) -> Offer | None:
+    def next(self) -> Candidate | None:
         while self._queue:
             _, index = heapq.heappop(self._queue)
             source = self._sources[index]
             if source.failures < _GIVE_UP_AFTER or source.largest_work:
-                offer = self._affordable(source)
+                candidate = self._affordable(source)
                 source.count += 1
-                source.planned_s += offer.cost_s
+                source.planned_s += candidate.cost_s
                 heapq.heappush(self._queue, self._place(index))
-                return offer
+                return candidate
         return None
 
-    def _affordable(self, source: Source) -> Offer:
+    def _affordable(self, source: Source) -> Candidate:
         usual_s, most_s = (share * self._budget_s for share in _AFFORDABLE[source.role])
         usual_s = max(usual_s, 3 * source.least_s)
         if source.role == KERNEL:  # a family with little time does better with many small samples than one large
@@ -142,18 +142,18 @@ class Supply:
         most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
         cheapest = None
         for _ in range(50):
-            offer, size = self._any(source)
-            if offer is None:
+            candidate, size = self._any(source)
+            if candidate is None:
                 continue
-            fits = size <= self._most_bytes and offer.work <= most_work and offer.cost_s <= most_s
-            if fits and self._draw.chance(usual_s / offer.cost_s * self._need(source, offer.trial)):
-                return offer
-            if cheapest is None or offer.work < cheapest.work:
-                cheapest = offer
+            fits = size <= self._most_bytes and candidate.work <= most_work and candidate.cost_s <= most_s
+            if fits and self._draw.chance(usual_s / candidate.cost_s * self._need(source, candidate.trial)):
+                return candidate
+            if cheapest is None or candidate.work < cheapest.work:
+                cheapest = candidate
         assert cheapest is not None
         return cheapest
 
-    def _any(self, source: Source) -> tuple[Offer | None, int]:
+    def _any(self, source: Source) -> tuple[Candidate | None, int]:
         """A trial of any size, and the bytes that it needs. It is None if converting made it another family's."""
         if source.family:
             graphs = source.family.sample(self._draw)
@@ -167,7 +167,7 @@ class Supply:
         work = sum(map(work_of, ops))
         weight_bytes = sum(t.nbytes for op in ops for t in op.inputs if t and t.constant)
         size = weight_bytes + 3 * max(tensor.nbytes for _, tensor in graphs[0].tensors())
-        return Offer(Trial(source.role, source.name, graphs), source.cost_s(work), source, work), size
+        return Candidate(Trial(source.role, source.name, graphs), source.cost_s(work), source, work), size
 
     def _need(self, source: Source, trial: Trial) -> float:
         """Above 1 in a region that the last fit explains worse than the rest of its family."""
@@ -176,16 +176,16 @@ class Supply:
         _, spread = source.model.evaluate([quantities(subject(trial.graphs[0], source.name))])
         return min(float(spread[0]) / max(source.model.error, 0.01), 2.0) ** 0.7
 
-    def learn(self, offer: Offer, cost_s: float | None) -> None:
+    def learn(self, candidate: Candidate, cost_s: float | None) -> None:
         """Takes note of what a trial's first round cost, or with None that it failed."""
-        source = offer.source
+        source = candidate.source
         if source is None:
             return
         if cost_s is None:
             source.failures += 1
             return
-        source.planned_s += cost_s - offer.cost_s
+        source.planned_s += cost_s - candidate.cost_s
         source.least_s = min(source.least_s, cost_s)
         source.timed[0] += cost_s - source.least_s
-        source.timed[1] += offer.work
-        source.largest_work = max(source.largest_work, offer.work)
+        source.timed[1] += candidate.work
+        source.largest_work = max(source.largest_work, candidate.work)

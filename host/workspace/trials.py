@@ -25,7 +25,7 @@ MOST_DRIFT = 0.2
 _ROUNDS_TO_SPARE_ONE = 5
 
 
-def undisturbed(samples_ns: Sequence[int]) -> int:
+def burst_latency(samples_ns: Sequence[int]) -> int:
     """A burst's latency. The lower quartile ignores interrupts but, unlike the minimum, not the burst's length."""
     return sorted(samples_ns)[len(samples_ns) // 4]
 
@@ -104,7 +104,7 @@ def with_clean_rounds(trials: Iterable[Trial], pace: Pace) -> Iterator[Trial]:
     return (trial for trial in trials if any(map(pace.is_clean, trial.rounds)))
 
 
-class Outcome(NamedTuple):
+class RoundResult(NamedTuple):
     """One round of one trial: what came back for each of its jobs, or why it has no round."""
 
     trial: Trial

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from host.errors import UserError
+from host.system.errors import UserError
 from predictor.graph import format_shape
 
 DEFAULT_MAX_ERROR = 0.005
-
-
-def percentage(text: object) -> float:
-    """The share that a text such as "0.5%" stands for. A bare 0.5 could mean either, so it raises ValueError."""
-    found = re.fullmatch(r"\s*(\d*[.,]?\d+)\s*%\s*|0(\.0*)?", str(text))
-    if not found:
-        raise ValueError('a percentage with its sign, such as "0.5%"')
-    return float((found[1] or "0").replace(",", ".")) / 100
 
 
 def format_share(share: float) -> str:

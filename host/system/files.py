@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from host.errors import UserError
+from host.system.errors import UserError
 
 
 class FileKind(NamedTuple):

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from host.errors import UserError
 from host.measuring.repeats import DeviceBusy
-from host.suites.compare import Comparison
+from host.scoring.outputs import Comparison
 from host.suites.suite import Cell
 from host.suites.workload import Workload
+from host.system.errors import UserError
 from host.workspace.history import BUSY, FAILED, IDLE, STAGES, Baseline, Commit, Record
 from predictor import LathostError
 
 
 @dataclass
-class Outcome:
+class CellResult:
     cell: Cell
     stages: dict[str, str] = field(default_factory=lambda: dict.fromkeys(STAGES, IDLE))
     record: Record = field(default_factory=Record)
