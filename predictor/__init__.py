@@ -3,12 +3,14 @@
 Predictor.load("pi4.json").predict("model.tflite").latency_ms
 """
 
-from .builder import Network, Value
+from .builder import Network
+from .building import Value
 from .errors import LathostError, ModelError, PredictorFileError, UnmeasuredError
 from .graph import Graph
 from .hints import Hint
+from .kernel import Kernel
 from .memory import Activation, Memory
-from .prediction import Kernel, Prediction
+from .prediction import Prediction
 from .predictor import Predictor
 from .readers import read_model
 from .target import Target

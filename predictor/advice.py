@@ -7,7 +7,7 @@ import shlex
 from typing import Mapping, NamedTuple, Optional
 
 from .errors import UnmeasuredError
-from .operators import OPERATORS
+from .operators import OPERATORS, operator_in
 from .prediction import Prediction
 from .readers import Shapes, source_name
 from .target import FROM_TABLE, Target
@@ -53,10 +53,10 @@ def _next_step(
     file = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "MODEL"
     predictor = "PREDICTOR" if source == "the predictor" else source
     lower_bound = shlex.join(["lathost", "predict", predictor, file, *asked.options(), "--partial"])
-    foreign = [name for name in found.unmeasured if found.converted_from and name.rpartition("/")[0] not in OPERATORS]
+    foreign = [name for name in found.unmeasured if found.converted_from and operator_in(name) not in OPERATORS]
     if foreign:
         return (
-            f"lathost cannot convert {foreign[0].rpartition('/')[0]} to {target.model_format}. Convert the model and "
+            f"lathost cannot convert {operator_in(foreign[0])} to {target.model_format}. Convert the model and "
             f"predict that file, or take a lower bound: {lower_bound}"
         )
     if failed := [name for name in found.unmeasured if name in untimeable]:

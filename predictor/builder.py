@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from functools import lru_cache, wraps
 from math import prod
-from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple, TypeVar, Union, cast
+from typing import Any, Callable, Optional, Sequence, Tuple, TypeVar, Union, cast
 
 import numpy as np
 
+from .building import GraphBuilder, Value, factors, operation, weights
 from .errors import ModelError
 from .graph import (
     ITEM_BYTES,
     NO_ID,
-    Constant,
     Graph,
     Node,
     Operation,
-    Port,
     Quantization,
-    Shape,
     Tensor,
     constant,
     format_shape,
@@ -43,48 +41,18 @@ _alone = _remember(lambda value: (value,))
 _with_weights = _remember(lambda value: (value, NO_ID, NO_ID))
 
 
-class Value(NamedTuple):
-    """A tensor in a network under construction."""
-
-    id: int
-    tensor: Tensor
-
-    @property
-    def shape(self) -> Shape:
-        return self.tensor.shape
-
-    @property
-    def channels(self) -> int:
-        return self.tensor.shape[-1]
-
-
-def weights(*shape: int, fan_in: int = 300) -> Tensor:
-    """Made-up weights, scaled so that values neither die out nor blow up through many layers."""
-    bound = (3 / max(fan_in, 1)) ** 0.5
-    return Tensor(shape, "float32", Constant(low=-bound, high=bound))
-
-
-def factors(*shape: int) -> Tensor:
-    """Made-up values near one, to scale or shift by."""
-    return Tensor(shape, "float32", Constant(low=0.5, high=1.0))
-
-
-def operation(type: str, inputs: Sequence[Optional[Tensor]], dtype: Optional[str] = None, **options: Any) -> Operation:
-    """Its outputs have the type of its data operand, unless `dtype` is given."""
+def _checked_operation(type: str, inputs: Sequence[Optional[Tensor]], **options: Any) -> Operation:
     if type not in OPERATORS:
         raise ModelError(f"there is no operator named {type}\n  Operators go by TFLite's names, such as CONV_2D.")
-    row = OPERATORS[type]
     try:
-        shapes = row.shapes(inputs, options)
-        for shape in shapes:
-            if shape and (min(shape) < 1 or prod(shape) > MAX_ELEMENTS or isinstance(sum(shape), float)):
+        op = operation(type, inputs, **options)
+        for shape in (tensor.shape for tensor in op.outputs if tensor.shape):
+            if min(shape) < 1 or prod(shape) > MAX_ELEMENTS or isinstance(sum(shape), float):
                 raise ValueError(f"its output would be {shape}")
-        data: Any = inputs[row.data]
     except MISFITS as error:
         operands = ", ".join(format_shape(tensor.shape) for tensor in inputs if tensor is not None)
         raise ModelError(f"{type} does not fit its operands ({operands}): {error}") from error
-    scale = data.quantization if dtype is None else None
-    return Operation(type, tuple(inputs), tuple(Tensor(s, dtype or data.dtype, None, scale) for s in shapes), options)
+    return op
 
 
 def _layer(method: Layer) -> Layer:
@@ -134,48 +102,46 @@ def _conv(x: Tensor, channels: int, kernel: Pair, groups: Optional[int], bias: b
     inputs = (x, weights(*shape, fan_in=height * width * depth), weights(channels) if bias else None)
     options = {"stride": _pair(stride), "dilation": _pair(dilation), "padding": padding, "activation": activation}
     if groups:
-        return operation("CONV_2D", inputs, **options)
-    return operation("DEPTHWISE_CONV_2D", inputs, depth_multiplier=channels // x.shape[-1], **options)
+        return _checked_operation("CONV_2D", inputs, **options)
+    return _checked_operation("DEPTHWISE_CONV_2D", inputs, depth_multiplier=channels // x.shape[-1], **options)
 
 
 @_remember
 def _dense(x: Tensor, units: int, bias: bool, activation: Optional[str]) -> Operation:
     units = _count(units, "the number of units")
     inputs = (x, weights(units, x.shape[-1], fan_in=x.shape[-1]), weights(units) if bias else None)
-    return operation("FULLY_CONNECTED", inputs, activation=activation, keep_num_dims=len(x.shape) > 2)
+    return _checked_operation("FULLY_CONNECTED", inputs, activation=activation, keep_num_dims=len(x.shape) > 2)
 
 
 @_remember
 def _add(x: Tensor, y: Tensor, activation: Optional[str]) -> Operation:
-    return operation("ADD", (x, y), activation=activation)
+    return _checked_operation("ADD", (x, y), activation=activation)
 
 
 @_remember
 def _plain(type: str, tensors: tuple[Tensor, ...], ints: Any = None, **options: Any) -> Operation:
     if ints is not None and np.any(np.floor(ints) != ints):
         raise ModelError(f"{type} takes whole numbers, not {ints}")
-    return operation(type, tensors if ints is None else (*tensors, constant(ints)), **options)
+    return _checked_operation(type, tensors if ints is None else (*tensors, constant(ints)), **options)
 
 
-class Network:
+class Network(GraphBuilder):
     """Layers take and return Values. Images are (batch, height, width, channels).
 
     An `activation` is relu, relu6, swish, sigmoid, hard_sigmoid, prelu, or a one-input operator such as hard_swish.
     """
 
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self.ports: list[Port] = []
-        self.last_id = -1
+    apply_all = _layer(GraphBuilder.apply_all)
+
+    def _operation(self, type: str, inputs: Sequence[Any], **options: Any) -> Operation:
+        return _checked_operation(type, inputs, **options)
 
     @_layer
     def input(self, *shape: int, dtype: str = "float32", quantization: Optional[Quantization] = None) -> Value:
         shape = tuple([_count(size, "an input's dimension") for size in shape])
         if dtype not in ITEM_BYTES:
             raise ModelError(f"there is no type named {dtype}\n  The types are: {', '.join(ITEM_BYTES)}.")
-        self.last_id += 1
-        self.ports.append(Port(f"input{len(self.ports)}", self.last_id, Tensor(shape, dtype, None, quantization)))
-        return Value(self.last_id, self.ports[-1].tensor)
+        return self.feed(f"input{len(self.ports)}", Tensor(shape, dtype, None, quantization))
 
     @_layer
     def graph(self, *outputs: Value, precision: str = "float32") -> Graph:
@@ -191,19 +157,6 @@ class Network:
         if activation.lower() in CARRIED_ACTIVATIONS:  # or it would become an operator of its own, unnoticed
             raise ModelError(f"the activation {activation} is spelled {activation.lower()}")
         return self.activate(value, activation)
-
-    @_layer
-    def apply_all(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> list[Value]:
-        """Any operator, on Values and constant Tensors, with all of its outputs."""
-        op = operation(type, [each.tensor if isinstance(each, Value) else each for each in operands], **options)
-        outputs = tuple(range(self.last_id + 1, self.last_id + 1 + len(op.outputs)))
-        self.last_id += len(outputs)
-        self.nodes.append(Node(op, tuple(each.id if isinstance(each, Value) else NO_ID for each in operands), outputs))
-        return [Value(*output) for output in zip(outputs, op.outputs)]
-
-    @_layer
-    def apply(self, type: str, *operands: Union[Value, Tensor, None], **options: Any) -> Value:
-        return self.apply_all(type, *operands, **options)[0]
 
     @_layer
     def conv(
@@ -267,9 +220,9 @@ class Network:
         if activation is None:
             return x
         if activation == "swish":
-            return self.mul(x, self.activate(x, "sigmoid"))
+            return self.spell_swish(x)
         if activation == "hard_sigmoid":
-            return self.apply("MUL", self.apply("ADD", x, factors(), activation="relu6"), factors())
+            return self.spell_hard_sigmoid(x)
         if activation == "prelu":
             return self.apply("PRELU", x, factors(*(1,) * (len(x.shape) - 2), x.channels))
         type = "LOGISTIC" if activation == "sigmoid" else activation.upper()
@@ -335,7 +288,4 @@ class Network:
     @_layer
     def normalize(self, x: Value, axes: Sequence[int] = (-1,)) -> Value:
         """Layer norm, or instance norm with axes (1, 2), spelled out as converters emit it."""
-        mean = self.mean(x, axes, keep_dims=True)
-        variance = self.mean(self.apply("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
-        scale = self.apply("MUL", self.apply("RSQRT", self.apply("ADD", variance, factors())), factors(x.channels))
-        return self.add(self.mul(x, scale), self.apply("SUB", factors(x.channels), self.mul(mean, scale)))
+        return self.spell_norm(x, axes, (x.channels,))

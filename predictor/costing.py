@@ -54,12 +54,12 @@ class Kernels:
     def families(self) -> list[str]:
         return list(self._rows_by_family)
 
-    def family_index(self) -> np.ndarray:
-        """Each kernel's position in `families`."""
-        index = np.zeros(len(self._quantities), int)
-        for position, rows in enumerate(self._rows_by_family.values()):
-            index[rows] = position
-        return index[self._row]
+    def members(self) -> dict[str, np.ndarray]:
+        """For each family, which kernels belong to it."""
+        return {name: np.isin(self._row, rows) for name, rows in self._rows_by_family.items()}
+
+    def quantities(self, members: np.ndarray) -> list[Quantities]:
+        return [self._quantities[row] for row in self._row[members]]
 
     def per_graph(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.graph, values, len(self.absorbed))

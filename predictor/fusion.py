@@ -57,10 +57,7 @@ class Splitter:
             owners.update((index, None) for index, name in enumerate(labels) if name in self._once_only)
         if not heads:
             return owners
-        readers: dict[int, list[int]] = {value: [NO_ID] for value in graph.outputs}
-        for index, node in enumerate(graph.nodes):
-            for value in node.inputs:
-                readers.setdefault(value, []).append(index)
+        readers = graph.readers()
         for index, name in enumerate(labels):
             if name in heads and index not in owners:
                 members, keeps = self._longest_match(graph, labels, readers, owners, index)

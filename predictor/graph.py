@@ -5,8 +5,9 @@ Images are NHWC. Operators, their operands and their options go by TFLite's name
 
 from __future__ import annotations
 
+from collections import defaultdict
 from math import prod
-from typing import Any, Iterator, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, DefaultDict, Iterator, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -162,6 +163,14 @@ class Graph(NamedTuple):
             yield port.id, port.tensor
         for node in self.nodes:
             yield from zip(node.outputs, node.op.outputs)
+
+    def readers(self) -> DefaultDict[int, list[int]]:
+        """For each value, the indices of the nodes that read it. NO_ID stands for the caller, who reads the outputs."""
+        readers = defaultdict(list, {value: [NO_ID] for value in self.outputs})
+        for index, node in enumerate(self.nodes):
+            for value in node.inputs:
+                readers[value].append(index)
+        return readers
 
 
 def graph_of(*nodes: Node) -> Graph:

@@ -8,10 +8,11 @@ from typing import Iterator, Mapping, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from .graph import Graph, Operation
+from .kernel import Kernel
 from .latency import KernelModel, parse_term
-from .operators import family, quantities
-from .prediction import Kernel, Prediction
-from .widths import MIXERS, Values, free_widths, rewidened, with_width
+from .operators import family, quantities, row_of
+from .prediction import Prediction
+from .widths import Values, free_widths, rewidened, with_width
 
 _WIDTHS = ("filters", "channels")  # the quantities whose tiles are counts of channels
 _LARGEST_CUT = 0.25  # of a layer's channels; more makes another network, not a tidier one
@@ -100,7 +101,7 @@ def _hint(
 
     # A layer that both reads and writes this width would shrink with its square even if there were no tiles.
     powers = np.array(
-        [1 + (node.op.type in MIXERS and {node.inputs[0], *node.outputs} <= values.keys()) for node in nodes]
+        [1 + (row_of(node.op).mixes_channels and {node.inputs[0], *node.outputs} <= values.keys()) for node in nodes]
     )
     margin = max(_SMALLEST_STEP, float(inside_ms @ spreads) / now_ms)
     times = {other: ms_at(other) for other in narrower}

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Hashable, NamedTuple, Optional, Sequence, Tuple
+from typing import Hashable, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from .graph import Graph, Shape
-
-if TYPE_CHECKING:
-    from .prediction import Kernel
+from .kernel import Kernel
 
 
 class Activation(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any, Optional
 
 from .errors import ModelError
 from .graph import NO_ID, Constant, Graph, Node, Operation, Quantization, Tensor
-from .operators import OPERATORS
+from .operators import OPERATORS, row_of
+from .operators.row import INTEGER_PRECISIONS, LOGARITHMS, SIGNED_UNIT, UNIT
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "uint8", "int16")
-INTEGER_PRECISIONS = ("int8", "uint8", "int16")
 
 # Only extreme scales change a time, so any will do that keep the runtime's own checks happy.
 ACTIVATION_SCALES = {
@@ -20,24 +20,14 @@ ACTIVATION_SCALES = {
 }
 _UNIT = {"int8": Quantization(1 / 256, -128), "uint8": Quantization(1 / 256), "int16": Quantization(2.0**-15)}
 _SIGNED_UNIT = {"int8": Quantization(1 / 128), "uint8": Quantization(1 / 128, 128), "int16": Quantization(2.0**-15)}
-_FIXED_OUTPUT_SCALES = {
-    "LOGISTIC": _UNIT,
-    "SOFTMAX": _UNIT,
-    "TANH": _SIGNED_UNIT,
-    "L2_NORMALIZATION": _SIGNED_UNIT,
-    "LOG_SOFTMAX": {**_UNIT, "int8": Quantization(1 / 16, 127), "uint8": Quantization(1 / 16, 255)},
+_SCALES_BY_RANGE = {
+    None: ACTIVATION_SCALES,
+    UNIT: _UNIT,
+    SIGNED_UNIT: _SIGNED_UNIT,
+    LOGARITHMS: {**_UNIT, "int8": Quantization(1 / 16, 127), "uint8": Quantization(1 / 16, 255)},
 }
 WEIGHT_SCALE = 0.002
 
-# With no integer kernel, these run in float between a DEQUANTIZE and a QUANTIZE.
-FLOAT_ONLY = {
-    *("DIV", "POW", "SQRT", "SQUARE", "NEG", "SIN", "COS", "SIGN", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD"),
-    *("ADD_N", "CUMSUM", "CAST", "ONE_HOT", "LOCAL_RESPONSE_NORMALIZATION", "TFLite_Detection_PostProcess"),
-}
-_NO_KERNEL = {
-    "uint8": ("RSQRT", "SQUARED_DIFFERENCE", "BATCH_MATMUL"),
-    "int16": ("SQUARED_DIFFERENCE", "HARD_SWISH", "GELU"),
-}
 # The converter leaves smaller weights in float when it quantises weights alone.
 _SMALLEST_DYNAMIC_WEIGHTS = 1024
 
@@ -82,8 +72,9 @@ def _activation(tensor: Tensor, precision: str, scale: Optional[Quantization] = 
 def _weights(op: Operation, tensor: Tensor, precision: str) -> Tensor:
     if precision == "uint8":
         return Tensor(tensor.shape, "uint8", Constant(low=1, high=255), Quantization(WEIGHT_SCALE, 131))
-    axis = {"CONV_2D": 0, "TRANSPOSE_CONV": 0, "DEPTHWISE_CONV_2D": 3}.get(op.type)
-    return Tensor(tensor.shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, 0, axis))
+    return Tensor(
+        tensor.shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, 0, row_of(op).weight_axis)
+    )
 
 
 def _half(tensor: Any) -> Any:
@@ -112,11 +103,8 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
         if weighted and inputs[weighted[0]].size >= _SMALLEST_DYNAMIC_WEIGHTS:
             inputs = [_weights(op, t, precision) if i in weighted else t for i, t in enumerate(inputs)]
         return op.replace(inputs=tuple(inputs))
-    if op.type in FLOAT_ONLY or op.type in _NO_KERNEL.get(precision, ()):
+    if precision not in row.integer_kernels or any(tensor is not None and tensor.is_state for tensor in inputs):
         return op
-    if any(tensor is not None and tensor.is_state for tensor in inputs):
-        return op
-
     source = arriving[row.data]
     scale = source.quantization if source is not None and source.quantization else ACTIVATION_SCALES[precision]
     for index, (tensor, given) in enumerate(zip(op.inputs, arriving)):
@@ -130,7 +118,7 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
         elif tensor is not None:
             own = given.quantization if given is not None else None
             inputs[index] = _activation(tensor, precision, scale if row.keeps_scale else own)
-    result = scale if row.keeps_scale else _FIXED_OUTPUT_SCALES.get(op.type, ACTIVATION_SCALES)[precision]
+    result = scale if row.keeps_scale else _SCALES_BY_RANGE[row.output_range][precision]
     return op.replace(inputs=tuple(inputs), outputs=tuple(_activation(t, precision, result) for t in op.outputs))
 
 

@@ -19,12 +19,18 @@ from .fusion import FusionRule, Splitter
 from .graph import Graph
 from .hints import Hint, hints_for
 from .latency import KernelModel
-from .lowering import lower
-from .operators import OPERATORS
+from .lowering import Lowering, lowering_for
 from .operators import precision as precision_of
-from .precision import INTEGER_PRECISIONS, convert
+from .operators import row_of
+from .operators.row import INTEGER_PRECISIONS
 from .prediction import Prediction
-from .readers import ModelSource, Shapes, model_bytes, model_format, read_model, source_name
+from .readers import (
+    ModelSource,
+    ReadModel,
+    Shapes,
+    read_with_format,
+    source_name,
+)
 from .resolve import MISFITS
 from .storage import parse_predictor, predictor_text, read_predictor_file
 from .target import Target
@@ -32,7 +38,6 @@ from .target import Target
 UNTIMEABLE = "untimeable"  # a key of the evidence
 Model = Union[ModelSource, Graph]
 _SOURCES = (str, os.PathLike, bytes, bytearray, memoryview)
-_WEIGHTED = {name for name, row in OPERATORS.items() if row.weights}
 
 # Graphs costed in one go: enough to share the work on equal layers, few enough to keep memory flat.
 _CHUNK = 2048
@@ -82,6 +87,10 @@ class Predictor:
     def splitter(self) -> Splitter:
         return Splitter(self.fusions)
 
+    @cached_property
+    def lower(self) -> Lowering:
+        return lowering_for(self.target, self.fusions)
+
     @property
     def untimeable(self) -> Mapping[str, str]:
         """The families that `sweep --for` has tried to time and could not, each with the reason."""
@@ -104,7 +113,7 @@ class Predictor:
         `partial` asks for a lower bound without it.
         """
         asked = Asked(shapes, signature, precision)
-        return self._checked([model], [self._graph(model, *asked)], asked, partial)[0]
+        return self._checked([model], [self._read(model, *asked)], asked, partial)[0]
 
     def predict_many(
         self,
@@ -124,44 +133,41 @@ class Predictor:
         predictions: list[Prediction] = []
         remaining = iter(models)
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            graphs = []
+            read = []
             for model in chunk:
-                graphs.append(self._graph(model, shapes, signature, precision))
+                read.append(self._read(model, shapes, signature, precision))
                 if not isinstance(model, Graph):
-                    let_go_of_file(graphs[-1])
-            predictions += self._checked(chunk, graphs, Asked(shapes, signature, precision), partial)
+                    let_go_of_file(read[-1].graph)
+            predictions += self._checked(chunk, read, Asked(shapes, signature, precision), partial)
         return predictions
 
     def hints(self, prediction: Prediction) -> list[Hint]:
         """Widths in the predicted model that sit badly on this target's tiles, the largest saving first."""
         return hints_for(prediction, self.kernels, self.target.channel_block)
 
-    def _graph(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> Graph:
-        if not isinstance(model, Graph):
-            if not isinstance(model, _SOURCES):
-                next_step = "Give a path, a file's bytes, or what a Network's graph(output) returns."
-                raise ModelError(f"a {type(model).__name__} is not a model\n  {next_step}")
-            name, model = source_name(model), read_model(model, shapes, signature)
-            stored = {precision_of(node.op) for node in model.nodes if node.op.type in _WEIGHTED} if precision else ()
-            quantised = sorted({*INTEGER_PRECISIONS, "dynamic"}.intersection(stored))
-            if quantised and precision not in quantised:
-                cause = f"{name} is already quantised ({', '.join(quantised)}), so it cannot be made {precision}"
-                raise ModelError(f"{cause}\n  Give the float model.")
-            precision = None if quantised else precision
-        elif shapes or signature:
-            raise ModelError("a graph's shapes are fixed\n  Give shapes and a signature with a model file only.")
-        if precision and self.target.model_format == "onnx":
-            return lower(convert(model, precision), self.target, self.fusions)
-        model = lower(model, self.target, self.fusions)
-        return convert(model, precision) if precision else model
+    def _read(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> ReadModel:
+        """With its graph as the target's runtime runs it."""
+        if isinstance(model, Graph):
+            if shapes or signature:
+                raise ModelError("a graph's shapes are fixed\n  Give shapes and a signature with a model file only.")
+            return ReadModel(self.lower(model, precision or "float32"), self.target.model_format)
+        if not isinstance(model, _SOURCES):
+            next_step = "Give a path, a file's bytes, or what a Network's graph(output) returns."
+            raise ModelError(f"a {type(model).__name__} is not a model\n  {next_step}")
+        graph, found = read_with_format(model, shapes, signature)
+        stored = {precision_of(node.op) for node in graph.nodes if row_of(node.op).weights} if precision else ()
+        quantised = sorted({*INTEGER_PRECISIONS, "dynamic"}.intersection(stored))
+        if quantised and precision not in quantised:
+            cause = f"is already quantised ({', '.join(quantised)}), so it cannot be made {precision}"
+            raise ModelError(f"{source_name(model)} {cause}\n  Give the float model.")
+        return ReadModel(self.lower(graph, precision if precision and not quantised else "float32"), found)
 
     def _checked(
-        self, models: Sequence[Model], graphs: Sequence[Graph], asked: Asked, partial: bool
+        self, models: Sequence[Model], read: Sequence[ReadModel], asked: Asked, partial: bool
     ) -> list[Prediction]:
-        predictions = self._predict(graphs)
-        for index, model in enumerate(models):
-            found = None if isinstance(model, Graph) else model_format(model_bytes(model))
-            if found not in (None, self.target.model_format):
+        predictions = self._predict([each.graph for each in read])
+        for index, (model, (_, found)) in enumerate(zip(models, read)):
+            if found != self.target.model_format:
                 predictions[index] = replace(predictions[index], converted_from=found)
             if predictions[index].unmeasured and not partial:
                 raise unmeasured_error(model, asked, predictions[index], self.target, self.source, self.untimeable)
@@ -185,7 +191,9 @@ class Predictor:
         widening = 1 + np.hypot(self.context.interval_base, self.context.interval_per_spread * mean_spread)
         unmeasured: list[Mapping[str, int]] = [{}] * len(graphs)
         if missing.any():
-            names = np.array(kernels.families, object)[kernels.family_index()]
+            names = np.empty(len(missing), object)
+            for name, members in kernels.members().items():
+                names[members] = name
             unmeasured = [Counter(names[a:b][missing[a:b]]) for a, b in zip(kernels.bounds, kernels.bounds[1:])]
         hot = self.hot_slowdown
         return [

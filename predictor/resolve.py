@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Any, Mapping, Optional, Sequence, Tuple
+from typing import Any, Mapping, Optional, Sequence
 
 import numpy as np
 
+from .building import GraphBuilder, Value, fixed
 from .errors import ModelError
 from .graph import NO_ID, UNKNOWN, Constant, Graph, Node, Operation, Port, Shape, Tensor, constant, format_shape
 from .operators import OPERATORS, label, quantities
@@ -24,16 +24,14 @@ _SHAPED_BY_OPERANDS = ("SLICE", "STRIDED_SLICE", "RESHAPE", "PAD", "TILE")
 # What the table's rules raise on operands that do not fit together.
 MISFITS = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 
-Value = Tuple[int, Tensor]
-
 
 def resolve(graph: Graph, shapes: Optional[Mapping[str, Sequence[int]]] = None) -> Graph:
     """`shapes` sets inputs by name. An unknown batch is 1; any other unknown dimension is an error."""
     flat = _Flattener()
     fed = fed_inputs(graph.inputs, shapes or {})
-    ports = tuple(Port(port.name, next(flat.ids), tensor) for port, tensor in fed)
-    outputs = flat.run(graph, [(port.id, port.tensor) for port in ports], 0)
-    return Graph(tuple(flat.nodes), ports, tuple(value for value, _ in outputs if value != NO_ID), flat.repeated)
+    outputs = flat.run(graph, [flat.feed(port.name, tensor) for port, tensor in fed], 0)
+    results = tuple(value.id for value in outputs if value.id != NO_ID)
+    return Graph(tuple(flat.nodes), tuple(flat.ports), results, flat.repeated)
 
 
 def fed_inputs(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> list[tuple[Port, Tensor]]:
@@ -62,10 +60,9 @@ def fed_inputs(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> li
     return fed
 
 
-class _Flattener:
+class _Flattener(GraphBuilder):
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self.ids = itertools.count()
+        super().__init__()
         self.steps = 0
         self.repeated = 0
 
@@ -77,12 +74,12 @@ class _Flattener:
         for node in graph.nodes:
             self._count_step()
             try:
-                operands = [(NO_ID, t) if i == NO_ID else values[i] for i, t in zip(node.inputs, node.op.inputs)]
+                operands = [Value(i, t) if i == NO_ID else values[i] for i, t in zip(node.inputs, node.op.inputs)]
                 values.update(zip(node.outputs, self._step(node, operands, depth)))
             except MISFITS as error:
                 reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
                 raise ModelError(f"{node.op.type} {node.name!r} cannot be followed: {reason}", True) from error
-        return [values.get(output, (NO_ID, Tensor(()))) for output in graph.outputs]
+        return [values.get(output, fixed(Tensor(()))) for output in graph.outputs]
 
     def _count_step(self) -> None:
         self.steps += 1
@@ -98,7 +95,7 @@ class _Flattener:
         op = reshaped(node.op, tuple(tensor for _, tensor in operands))
         folded = _fold(op)
         if folded is not None:
-            return [(NO_ID, tensor) for tensor in folded]
+            return list(map(fixed, folded))
         return self._emit(op, operands, node.name)
 
     def _emit(self, op: Operation, operands: list[Value], name: str) -> list[Value]:
@@ -107,9 +104,8 @@ class _Flattener:
         label(op)  # like the quantities, it fails on operands that the operator does not take
         if min(quantities(op).values()) < 0:
             raise ValueError("one of its options is negative")
-        outputs = tuple(next(self.ids) for _ in op.outputs)
-        self.nodes.append(Node(op, tuple(value for value, _ in operands), outputs, name))
-        return list(zip(outputs, op.outputs))
+        self.name = name
+        return self.append(op, operands)
 
     def _loop(self, node: Node, state: list[Value], depth: int) -> list[Value]:
         options, trips = node.op.options, 0
@@ -119,18 +115,13 @@ class _Flattener:
             if trips:
                 self.repeated = repeated + sum(int(quantities(n.op)["weight_bytes"]) for n in self.nodes[first:])
             trips += 1
-        carried = [(value, tensor) for value, tensor in state if value != NO_ID]
-        tensors = tuple(tensor for _, tensor in carried)
-        after = iter(
-            self._emit(
-                Operation("WHILE", tensors, tensors, {"trips": trips, "replanned": replanned(options["body"])}),
-                carried,
-                node.name,
-            )
-            if carried
-            else ()
-        )
-        return [(value, tensor) if value == NO_ID else next(after) for value, tensor in state]
+        carried = [value for value in state if value.id != NO_ID]
+        if not carried:
+            return state
+        tensors = tuple(value.tensor for value in carried)
+        loop = Operation("WHILE", tensors, tensors, {"trips": trips, "replanned": replanned(options["body"])})
+        after = iter(self._emit(loop, carried, node.name))
+        return [value if value.id == NO_ID else next(after) for value in state]
 
 
 def decided(condition: Tensor, question: str) -> bool:

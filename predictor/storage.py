@@ -6,16 +6,13 @@ import dataclasses
 import json
 import os
 import re
-from typing import TYPE_CHECKING, Any, Callable, Union
+from typing import Any, Callable, Union
 
 from .context import Cache, Context
 from .errors import NewerFormatError, PredictorFileError
 from .fusion import FORMS, VERDICTS, FusionRule
 from .latency import Correction, KernelModel, Region, Split, TimedLayers, Tree
-from .target import Target
-
-if TYPE_CHECKING:
-    from .predictor import Predictor
+from .target import Target, stored_target
 
 FORMAT = "lathost-predictor"
 VERSION = 1
@@ -106,6 +103,7 @@ def _int(value: Any) -> int:
 
 
 _text, _object, _array = _typed(str, "text"), _typed(dict, "an object"), _typed(list, "a list")
+_bool = _typed(bool, "true or false")
 
 
 def _list(check: Check) -> Check:
@@ -124,13 +122,18 @@ def _fields(value: Any, **checks: Check) -> dict[str, Any]:
     return {name: _at(_object(value), name, check) for name, check in checks.items()}
 
 
+def _present(value: Any, **checks: Check) -> dict[str, Any]:
+    """Those of these optional fields that the object has."""
+    return _fields(value, **{name: check for name, check in checks.items() if name in _object(value)})
+
+
 def _target(value: Any) -> Target:
     texts = dict.fromkeys(
         ("device", "board", "cpu", "arch", "runtime", "package", "runtime_version", "model_format"), _text
     )
     rest = {"power_mode": _optional(_text), "max_frequency_khz": _optional(_int), "threads": _int}
-    rest.update({"channel_block": _int} if "channel_block" in _object(value) else {})
-    return Target(**_fields(value, **texts, **rest, cores=_list(_int), settings=_map(_text)))
+    optional = _present(value, channel_block=_int, channels_last=_bool)
+    return stored_target({**_fields(value, **texts, **rest, cores=_list(_int), settings=_map(_text)), **optional})
 
 
 def _rule(value: Any) -> FusionRule:
@@ -152,9 +155,8 @@ def _cache(value: Any) -> Cache:
 
 def _context(value: Any) -> Context:
     numbers = dict.fromkeys(("invoke_ms", "interval_base", "interval_per_spread"), _number)
-    if "launch_ms" in _object(value):
-        numbers["launch_ms"] = _number
-    context = Context(**_fields(value, **numbers, kernel_ms=_signed, caches=_list(_cache)))
+    fields = _fields(value, **numbers, kernel_ms=_signed, caches=_list(_cache))
+    context = Context(**fields, **_present(value, launch_ms=_number))
     _require(len(context.caches) <= MAX_CACHES, f"has more than {MAX_CACHES} caches")
     return context
 
@@ -204,8 +206,7 @@ def _kernel(value: Any) -> KernelModel:
     fields = _fields(value, tree=tree, swept=_map(_range), samples=_int, error=_number, scale=_number)
     if "corrections" in value:
         fields.update(_fields(value, corrected_by=_list(_text), corrections=lambda v: dict(_list(_correction)(v))))
-        optional = {"layers": _layers, "corrected_only": _typed(bool, "true or false")}
-        fields.update(_fields(value, **{name: check for name, check in optional.items() if name in value}))
+        fields.update(_present(value, layers=_layers, corrected_only=_bool))
     model = KernelModel(terms, **fields)
     _require(len(model.names) <= MAX_QUANTITIES, f"reads more than {MAX_QUANTITIES} quantities")
     _require(all(len(key) == len(model.corrected_by) for key in model.corrections), "has a correction that misfits")
@@ -265,8 +266,11 @@ def _kernel_json(model: KernelModel) -> dict[str, Any]:
     return entry
 
 
-def predictor_text(predictor: Predictor) -> str:
-    """One line for each section and each family, so that the file can be read and compared."""
+def predictor_text(predictor: Any) -> str:
+    """Takes an object with the fields that `parse_predictor` gives.
+
+    There is one line for each section and each family, so that the file can be read and compared.
+    """
 
     def compact(value: Any) -> str:
         return json.dumps(value, separators=(",", ":"), allow_nan=False)

@@ -5,28 +5,27 @@ from __future__ import annotations
 from typing import Dict, Optional
 
 from .graph import NO_ID, Constant, Graph, Node, Operation, Shape, Tensor, constant
-from .operators import OPERATORS, POINTWISE
-from .operators.planar import PLANAR
-
-# These mix their input's channels into any number of new ones. Their weights are (new, ..., old).
-MIXERS = ("CONV_2D", PLANAR + "CONV_2D", "FULLY_CONNECTED")
-_WINDOWS = ("DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-# These describe their images with the channels last, even where an ONNX model's other operators see planes.
-_CHANNELS_LAST = {*MIXERS[:2], *_WINDOWS, *(PLANAR + name for name in _WINDOWS), "REORDER"}
-# These treat every channel alike, so that their output is as wide as their input.
-_PER_CHANNEL = {
-    *POINTWISE,
-    *_CHANNELS_LAST.difference(MIXERS),
-    *("MEAN", "SUM", "REDUCE_MAX", "PAD", "MIRROR_PAD", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
-}
+from .operators import row_of
+from .operators.row import Kind
 
 # The values of one width. For each, whether the node that writes it sees planes, with the channels second.
 Values = Dict[int, bool]
 
 
+def _has_channels_last(op: Operation) -> bool:
+    """True of window operators even where an ONNX model's other operators see planes."""
+    return row_of(op).reads_pixels or op.type == "REORDER"
+
+
+def _keeps_width(op: Operation) -> bool:
+    """Whether it treats every channel alike, so that its output is as wide as its input."""
+    row = row_of(op)
+    return (row.kind is not Kind.OTHER and not row.mixes_channels) or op.type == "REORDER"
+
+
 def _axis(op: Operation, tensor: Tensor, planes: bool) -> Optional[int]:
     """Where one of the operation's tensors has its channels. None if it is broadcast along them."""
-    lacking = len(op.outputs[0].shape) - len(tensor.shape) if op.type in POINTWISE else 0
+    lacking = len(op.outputs[0].shape) - len(tensor.shape) if row_of(op).kind is Kind.ELEMENTWISE else 0
     axis = 1 - lacking if planes else len(tensor.shape) - 1
     return axis if 0 <= axis < len(tensor.shape) else None
 
@@ -47,14 +46,14 @@ def _seen_as_planes(graph: Graph) -> dict[int, bool]:
     for node in graph.nodes:
         # An image that a node reads in another shape than it was written in has changed from one view to the other.
         views = (planes[value] != (tensor.shape != written[value]) for value, tensor in _fed(node) if value in planes)
-        planes.update(dict.fromkeys(node.outputs, node.op.type not in _CHANNELS_LAST and any(views)))
+        planes.update(dict.fromkeys(node.outputs, not _has_channels_last(node.op) and any(views)))
         written.update(zip(node.outputs, (tensor.shape for tensor in node.op.outputs)))
     return planes
 
 
 def _mixes(node: Node, planes: bool, widths: dict[int, int]) -> bool:
     op = node.op
-    if op.type not in MIXERS or node.inputs[1] != NO_ID or (planes and len(op.inputs[0].shape) > 2):
+    if not row_of(op).mixes_channels or node.inputs[1] != NO_ID or (planes and len(op.inputs[0].shape) > 2):
         return False
     depth = _width(op, op.inputs[0])
     may_be_padded = op.type == "CONV_2D"
@@ -63,7 +62,7 @@ def _mixes(node: Node, planes: bool, widths: dict[int, int]) -> bool:
 
 def _tied(node: Node, planes: bool, widths: dict[int, int]) -> Optional[list[int]]:
     """The values that must stay as wide as the node's output, or None if lathost cannot change its width."""
-    if node.op.type not in _PER_CHANNEL:
+    if not _keeps_width(node.op):
         return None
     width = widths[node.outputs[0]]
     fed = [(value, _width(node.op, tensor, planes)) for value, tensor in _fed(node)]
@@ -115,14 +114,14 @@ def with_width(node: Node, values: Values, width: int) -> Operation:
     inputs = [resized(tensor) if value in values else tensor for value, tensor in zip(node.inputs, op.inputs)]
     outputs = (resized(op.outputs[0]),) if writes else op.outputs
     options = op.options
-    if op.type in MIXERS:
+    if row_of(op).mixes_channels:
         if node.inputs[0] in values:
             inputs[1] = _resized(inputs[1], -1, width)
         if writes:
             inputs[1:] = [tensor and _resized(tensor, 0, width) for tensor in inputs[1:]]
     elif op.type == "RESHAPE":
         inputs[1:], options = [constant(outputs[0].shape)], {**options, "new_shape": outputs[0].shape}
-    elif op.type in POINTWISE or OPERATORS[op.type].weights:
+    elif row_of(op).kind is Kind.ELEMENTWISE or row_of(op).weights:
         old = _width(op, op.outputs[0], planes)
         inputs = [resized(t) if t and t.constant and _width(op, t, planes) == old else t for t in inputs]
     return op.replace(inputs=tuple(inputs), outputs=outputs, options=options)

@@ -14,6 +14,7 @@ class RuntimeInfo:
     format: str  # of the models that it loads
     accelerators: Tuple[str, ...] = ()  # providers or devices that really start; known only once it is probed
     channel_block: int = 0  # how many channels its CPU kernels pack together, if it says so when it is probed
+    channels_last: bool = False  # whether it moves an ONNX model's images into NHWC
 
 
 @dataclass(frozen=True)

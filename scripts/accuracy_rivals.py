@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from host.catalog import ENTRIES
+from host.catalog import entries
 from host.fitting.fit import FULL, fit
 from host.fitting.nonnegative import Normal, solve_sparse
 from host.workspace import Series
@@ -24,7 +24,7 @@ def _totals(graph: Graph) -> np.ndarray:
     """For each precision, the operations, bytes and operators. Then 1, for the call."""
     totals = np.zeros((len(_PRECISIONS), 3))
     for op in (node.op for node in graph.nodes):
-        named, main = quantities(op), ENTRIES[op.type].terms[0] if op.type in ENTRIES else "out"
+        named, main = quantities(op), entries()[op.type].terms[0] if op.type in entries() else "out"
         operations = prod(named[factor.partition(":")[0]] for factor in main.split())
         totals[_PRECISIONS.index(precision(op)) if precision(op) in _PRECISIONS else 0] += operations, named["bytes"], 1
     return np.append(totals, 1)

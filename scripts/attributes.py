@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from tests.files import families, lower
+
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from host.catalog import families
 from host.devices import open_device
 from host.measuring.comparing import compare_in_turns
 from host.measuring.targets import target_of
 from predictor import read_model
-from predictor.lowering import lower
 from predictor.operators import family
 from protocol import Job, RuntimeOptions
 

@@ -20,9 +20,9 @@ from pathlib import Path
 from host.networks.zoo import architecture
 from host.system.terminal import print_table
 from host.workspace.database import FILE_NAME
-from host.writers import write_model
 from predictor import Graph, Network
 from protocol import piece_bytes
+from tests.files import write_model
 
 ROOT = Path(__file__).parent.parent
 LARGE_WORKSPACE_KERNELS = 200_000

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.files import graph_job
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "docs" / "examples")]
 
@@ -21,7 +23,6 @@ import search  # noqa: E402
 
 from host.devices import open_device  # noqa: E402
 from host.measuring.bench import measure  # noqa: E402
-from host.measuring.jobs import graph_job  # noqa: E402
 from host.measuring.targets import require_target  # noqa: E402
 from host.networks.blocks import inverted_residual, residual  # noqa: E402
 from host.scoring.latency import score  # noqa: E402

@@ -15,6 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tests.files import write_model
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "docs" / "examples")]
 
@@ -23,7 +25,6 @@ from peer import Peer  # noqa: E402
 
 from host.networks.zoo import architecture  # noqa: E402
 from host.workspace import Series, open_database  # noqa: E402
-from host.writers import write_model  # noqa: E402
 from predictor import Graph, Network, Predictor  # noqa: E402
 from protocol import piece_bytes  # noqa: E402
 

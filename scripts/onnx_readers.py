@@ -19,6 +19,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from tests.files import write_model
+
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from environments import ROOT, environment, run
@@ -29,7 +31,6 @@ from host.devices import open_device
 from host.measuring.validation import validate
 from host.networks.zoo import architecture
 from host.scoring.latency import is_hit
-from host.writers import write_model
 from predictor import Graph, LathostError, Network, Predictor, read_model
 
 MOST_MEMORY_MB = 150

@@ -16,13 +16,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from host.networks.probes import reader_of
+from tests.files import write_model
+
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from device_agent.values import join
+from host.backends.onnx import PROBES
 from host.devices import open_device
 from host.measuring.validation import ValidationRow, summarize, validate
-from host.sweeping.onnx_probes import PROBES, chain_of, ended
-from host.writers import write_model
+from host.networks.probes import chain_of
 from predictor import Graph, Predictor
 from predictor.fusion import FUSED, UNDECIDED
 from predictor.graph import graph_of
@@ -71,7 +74,7 @@ def compare_fusions(predictor: Predictor) -> Iterator[tuple[str, str, list[str]]
             verdict = verdicts.get(tuple(json.loads(source)[0]), UNDECIDED)
             if verdict != UNDECIDED:
                 # As it was timed, with an operator after it: some chains are not fused at a model's end.
-                saved = saved_kernels(graph_of(*ended(nodes, nodes[-1])))
+                saved = saved_kernels(graph_of(*(*nodes, reader_of(nodes[-1], nodes[-1].outputs[0] + 1))))
                 yield f"{' + '.join(probe.steps)} ({precision})", verdict, saved[leading : saved.index("Sin")]
 
 

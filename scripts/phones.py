@@ -15,6 +15,8 @@ from math import isnan, nan
 from pathlib import Path
 from statistics import NormalDist, mean, median
 
+from host.fitting.priors import fit_from_priors
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import phone_data
@@ -22,7 +24,6 @@ from phone_data import Rows
 
 from host.fitting.adapting import adapt_to_models
 from host.fitting.fusions import judge
-from host.fitting.whole import fit_whole_models
 from host.scoring.latency import score
 from host.system.terminal import print_table
 from predictor import Predictor, Target
@@ -43,7 +44,7 @@ def split(rows: Rows, count: int, seed: str) -> tuple[Rows, Rows]:
 
 
 def fitted(rows: Rows) -> Predictor:
-    return fit_whole_models([graph for graph, _ in rows], [ms for _, ms in rows], Target())
+    return fit_from_priors([graph for graph, _ in rows], [ms for _, ms in rows], Target())
 
 
 def adapted(base: Predictor, rows: Rows) -> Predictor:

@@ -3,12 +3,12 @@
 import dataclasses
 
 from host import cli
-from host.writers import write_model
 from predictor import Network, Predictor, Target
 from predictor.context import Context
 from predictor.fusion import FusionRule
 from predictor.latency import KernelModel, Region
 from protocol import piece_bytes
+from tests.files import write_model
 
 
 def _model(term, ns):

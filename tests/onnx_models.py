@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from device_agent.values import join
-from host.writers import write_model
+from tests.files import write_model
 
 onnx = pytest.importorskip("onnx")
 

@@ -105,7 +105,7 @@ def test_large_literal_weights_and_inputs_arrive_whole(device):
         ({"signature": "nope"}, "no signature 'nope'"),
         ({"inputs": {"z": Array("float32", (1,), b"1234")}}, "it takes x (float32 [64])"),
         ({"inputs": {"x": Array("int8", (64,), bytes(64))}}, "must be float32, not int8"),
-        pytest.param({"activation_bytes": 1 << 50}, "MB is free", marks=linux_only),
+        pytest.param({"activation_bytes": 1 << 50}, "MiB is free", marks=linux_only),
     ],
 )
 def test_a_bad_job_names_its_cause_and_costs_only_itself(device, change, cause, capfd):

@@ -2,10 +2,9 @@ from statistics import median
 
 import pytest
 
-from host.catalog import families, subject, terms_to_try
+from host.catalog import subject, terms_to_try
 from host.catalog.draw import Draw
 from host.devices import open_device
-from host.measuring.jobs import graph_job
 from host.networks.stacks import random_stack
 from host.networks.zoo import architecture
 from host.sweeping.sampler import work_of
@@ -14,13 +13,14 @@ from predictor.latency import parse_term
 from predictor.operators import ONCE_ONLY, family, quantities
 from predictor.precision import PRECISIONS
 from protocol import RuntimeOptions
+from tests.files import families, graph_job
 
 
 def small_samples(each, draw, count):
     while count:
         graphs = each.sample(draw)
         op = subject(graphs[0], each.name)
-        if family(op) == each.name and work_of(op) < 3e6:
+        if family(op) == each.name and work_of(graphs[0]) < 3e6:
             count -= 1
             yield graphs
 
@@ -29,7 +29,7 @@ def test_every_family_and_kind_of_network_runs_on_the_real_runtime():
     draw = Draw(11)
     named = [(each.name, graph) for each in families() for graphs in small_samples(each, draw, 3) for graph in graphs]
     stacks = ((name, random_stack(draw, name)) for name in PRECISIONS * 10)
-    named += [(name, graph) for name, graph in stacks if sum(work_of(node.op) for node in graph.nodes) < 5e7]
+    named += [(name, graph) for name, graph in stacks if work_of(graph) < 5e7]
     with open_device() as device:
         results = device.run(RuntimeOptions(), [graph_job(graph, "tflite", 0, 2) for _, graph in named])
     assert {name: result.error for (name, _), result in zip(named, results) if result.error} == {}

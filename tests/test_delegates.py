@@ -11,14 +11,14 @@ import pytest
 
 from host import cli
 from host.devices import open_device
-from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.targets import target_of
+from host.networks.fixed import reference_graph
 from host.workspace import open_database
 from host.workspace.samples import stored_targets
-from host.writers import write_model
 from predictor import Network, Predictor
 from protocol import RuntimeOptions, piece_bytes
 from tests.agents import RunningAgent
+from tests.files import graph_job, write_model
 
 
 @pytest.fixture

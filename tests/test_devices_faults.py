@@ -14,9 +14,9 @@ from agents import Relay, RunningAgent, one_operator, quick_jobs, wait_for
 from host.devices import open_device
 from host.devices.heat import wait_until_cool
 from host.system.errors import UserError
-from host.writers import write_model
 from predictor import Network
 from protocol import Condition, Job, RuntimeOptions
+from tests.files import write_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and signals")
 OPTIONS = RuntimeOptions()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from host.catalog import families, subject
+from host.catalog import subject
 from host.catalog.draw import Draw
 from host.fitting.context import fit_context
 from host.fitting.corrections import extend
@@ -11,9 +11,10 @@ from host.networks.stacks import random_stack
 from host.scoring.latency import score
 from host.workspace.trials import KERNEL, Pace, Round, Trial
 from predictor import Network, Predictor, Target
-from predictor.fusion import Splitter
+from predictor.context import Context
 from predictor.latency import KernelModel, Region
 from predictor.operators import family, quantities
+from tests.files import families
 
 CONV = "CONV_2D/float32"
 
@@ -85,10 +86,11 @@ def test_whole_networks_reveal_a_cost_that_kernels_alone_do_not_have():
     def true_ms(graph):
         return 0.001 + sum(0.002 + quantities(node.op)["bytes"] * 1.2e-7 for node in graph.nodes)
 
-    whole = fit_context(networks[:90], [true_ms(graph) for graph in networks[:90]], models, Splitter(()), 0.001)
-    predictions = Predictor(Target(), whole.kernels, (), whole.context).predict_many(networks[90:])
+    alone = Predictor(Target(), models, context=Context(0.001))
+    fitted = fit_context(alone, networks[:90], [true_ms(graph) for graph in networks[:90]])
+    predictions = fitted.predict_many(networks[90:])
     assert score((true_ms(each.graph), each.latency_ms) for each in predictions).mean_error < 0.015
-    assert score(whole.held_out).mean_error < 0.03
+    assert fitted.evidence["networks"]["mean_error"] < 0.03
 
 
 def test_a_correction_applies_to_its_layer_at_other_sizes_and_to_no_other_layer():

@@ -14,7 +14,6 @@ from caps import capped
 from jsonschema import Draft202012Validator
 from known import block, known_predictor
 
-from host.catalog import families
 from host.catalog.draw import Draw
 from host.catalog.planar import call_of
 from host.networks.zoo import ARCHITECTURES, architecture
@@ -25,6 +24,7 @@ from predictor.fusion import FORMS, FusionRule
 from predictor.latency import Correction, KernelModel, Region, Split, TimedLayers
 from predictor.operators import quantities
 from predictor.storage import MAX_FILE_BYTES
+from tests.files import families
 
 ROOT = Path(__file__).parent.parent
 SPECIFICATION = (ROOT / "docs" / "format.md").read_text("utf-8")

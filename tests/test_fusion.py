@@ -1,13 +1,15 @@
 import random
+from dataclasses import replace
 from functools import partial
 
 import pytest
 from simulated import SimulatedDevice, bench_of, graph_ms
 
+from host.backends.tflite import PROBES
 from host.devices import open_device
 from host.fitting.fusions import fusion_rules, judge
 from host.measuring.targets import target_of
-from host.sweeping.probes import PROBES, probe_trials
+from host.sweeping.probes import probe_trials
 from host.sweeping.runner import Clock, Runner
 from host.sweeping.schedule import Schedule
 from host.workspace import Series, open_database
@@ -15,6 +17,7 @@ from host.workspace.trials import PROBE
 from predictor import Network
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule, Splitter
 from protocol import RuntimeOptions
+from tests.files import backend_for
 
 
 def splitter(*rules):
@@ -72,12 +75,12 @@ def test_noise_larger_than_the_saving_gives_undecided_and_never_a_wrong_verdict(
 def test_no_verdict_is_wrong_on_a_noisy_device_with_planted_rules(tmp_path, seed):
     chance = random.Random(seed)
     pairs = [probe for probe in PROBES if len(probe.steps) == 2 and probe.keeps == 0 and probe.form != "option"]
-    trials = list(probe_trials(["float32"], pairs))
+    trials = list(probe_trials(replace(backend_for(), probes=pairs), ["float32"]))
     planted = {tuple(node.op.type for node in trial.graphs[0].nodes[:2]) for trial in trials if chance.random() < 0.4}
     device = SimulatedDevice(partial(graph_ms, fused=planted), noise=0.03, slow_share=0.3, seed=seed)
     with open_database(tmp_path) as connection:
         bench = bench_of(device, connection)
-        schedule = Schedule(lambda: None, lambda *_: None, trials, "tflite", 600, 0.002)
+        schedule = Schedule(lambda: None, lambda *_: None, trials, backend_for(), 600, 0.002)
         stored = bench.series.begin(600, device.info)
         Runner([device], bench.options, bench.series, stored, schedule, device.clock).run(600, lambda: None)
         rules = fusion_rules(bench.series.trials(PROBE))
@@ -96,7 +99,12 @@ def test_detected_rules_never_contradict_what_xnnpack_is_known_to_do(tmp_path):
         options = device.resolve(RuntimeOptions())
         series = Series(connection, target_of(device, options))
         schedule = Schedule(
-            lambda: None, lambda *_: None, probe_trials(["float32", "int8"], chosen), "tflite", 60, 0.001
+            lambda: None,
+            lambda *_: None,
+            probe_trials(replace(backend_for(), probes=chosen), ["float32", "int8"]),
+            backend_for(),
+            60,
+            0.001,
         )
         Runner([device], options, series, series.begin(60, device.info), schedule, Clock()).run(60, lambda: None)
         verdicts = {(*rule.pattern, rule.form): rule.verdict for rule in fusion_rules(series.trials(PROBE))}

@@ -14,13 +14,13 @@ import pytest
 from known import block, known_predictor, save
 
 from host.devices import open_device
-from host.measuring.jobs import graph_job
 from host.networks.zoo import architecture
 from predictor import LathostError, ModelError, Network, Target, read_model
 from predictor.latency import Correction
 from predictor.resolve import reshaped
 from predictor.widths import free_widths, rewidened
 from protocol import RuntimeOptions
+from tests.files import graph_job
 
 ROOT = Path(__file__).parent.parent
 

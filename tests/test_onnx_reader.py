@@ -13,9 +13,9 @@ from host.networks.stacks import random_stack
 from host.networks.zoo import architecture
 from predictor import ModelError, Network, Predictor, Target, read_model
 from predictor.fusion import FUSED, FusionRule
-from predictor.lowering import lower
-from predictor.lowering.runtimes import spelled
+from predictor.lowering.optimizer import spelled
 from predictor.operators import family, quantities
+from tests.files import lower
 
 TFLITE = Target()
 ORT = Target(runtime="onnxruntime", model_format="onnx", channel_block=8)

@@ -11,20 +11,19 @@ from onnx_models import block, onnx, onnx_of, operators, written
 
 from device_agent.runtimes import onnxruntime
 from host import cli
-from host.catalog import families, subject
+from host.catalog import subject
 from host.catalog.draw import Draw
 from host.devices import open_device
-from host.fitting.edges import lowered_samples
+from host.fitting.samples import samples_of
 from host.measuring.alone import alone
-from host.measuring.jobs import graph_job
 from host.models.inputs import file_job
 from host.networks.stacks import random_stack
 from host.sweeping.sampler import work_of
 from host.workspace.trials import KERNEL, Pace, Round, Trial
 from host.writers import Unwritable
 from predictor import Network, Predictor, Target, read_model
-from predictor.lowering import lower
 from protocol import Job, RuntimeOptions
+from tests.files import families, graph_job, lower
 
 pytest.importorskip("onnxruntime")
 pytest.importorskip("openvino")
@@ -40,7 +39,7 @@ def device():
 
 
 def smallest(graphs):
-    return min(graphs, key=lambda graph: sum(work_of(node.op) for node in graph.nodes))
+    return min(graphs, key=lambda graph: work_of(graph))
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -143,7 +142,7 @@ def test_lowering_has_the_reorders_and_slow_convolutions_of_onnx_runtimes_own_gr
     if not target.channel_block:
         pytest.skip("this build keeps the file's layout")
     stacks = (random_stack(draw, "float32") for _ in range(60))
-    graphs = [g for g in stacks if "CONV_2D" in operators(g) and sum(work_of(node.op) for node in g.nodes) < 3e8]
+    graphs = [g for g in stacks if "CONV_2D" in operators(g) and work_of(g) < 3e8]
     library, agreeing = onnxruntime._library(), 0
     for model in [block().SerializeToString(), *map(written, graphs[:12])]:
         options = library.SessionOptions()
@@ -175,7 +174,7 @@ def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
     trials = [timed(each.name, each.sample(draw)) for each in edges for _ in range(60)]
     conv = net.graph(net.conv(net.input(1, 40, 40, 32), 16))
     assert operators(lower(conv, ORT)) == ["REORDER", "CONV_2D", "REORDER"]
-    samples = lowered_samples([*trials, timed("CONV_2D/float32", (conv,))], ORT, Pace(1, 2), 0.0, {})
+    samples = samples_of([*trials, timed("CONV_2D/float32", (conv,))], Pace(1, 2), 0.0, Predictor(ORT, {}))
     (sample,) = samples["CONV_2D/float32"]
     assert sample.measured_ms > 0.2
     assert sample.ms == pytest.approx(5 * subject(conv, "CONV_2D/float32").outputs[0].size / 1e6, rel=0.03)

@@ -12,10 +12,9 @@ from onnx_models import onnx_of
 from trained import model_file
 
 from host.measuring.alone import alone
-from host.writers import write_model
 from predictor import Network, Target, read_model
 from predictor.graph import Constant, Tensor
-from predictor.lowering import lower
+from tests.files import lower, write_model
 
 RUN = 12  # this many bytes of random weights do not occur by chance
 

@@ -3,16 +3,16 @@ import random
 import pytest
 from caps import capped
 
-from host.catalog import families, subject
+from host.catalog import subject
 from host.catalog.draw import Draw
 from host.networks.stacks import random_stack
-from host.writers import write_model
 from predictor import LathostError, ModelError, Network, Predictor, read_model
 from predictor.graph import UNKNOWN, Node, Operation, Tensor, constant, graph_of
 from predictor.operators import family, quantities
 from predictor.precision import PRECISIONS
 from predictor.resolve import with_computed_shapes
 from protocol import piece_bytes
+from tests.files import families, write_model
 
 
 def file_of(graph):

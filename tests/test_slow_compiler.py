@@ -7,13 +7,10 @@ import numpy as np
 import pytest
 
 from host.catalog.draw import Draw
-from host.fitting.roofline import Parameters
-from host.fitting.sums import Model, Models, Sums
-from host.measuring.jobs import graph_job
+from host.networks.probes import side_by_side
 from host.networks.stacks import random_stack
 from host.scoring.latency import score
 from host.sweeping.extension import sweep_for
-from host.sweeping.packs import side_by_side
 from host.sweeping.sweep import sweep
 from host.system.errors import UserError
 from host.workspace import open_database
@@ -23,6 +20,7 @@ from predictor.context import waits_ms
 from predictor.fusion import FUSED
 from protocol import RuntimeOptions, piece_bytes
 from tests.accelerator import CHIPS, SimulatedAccelerator, latency_ms
+from tests.files import graph_job
 from tests.simulated import SimulatedDevice, bench_of
 
 
@@ -41,7 +39,7 @@ def gpu(tmp_path_factory):
     device.is_local = True  # the host then waits for each result, so that every run makes the same choices
     with open_database(tmp_path_factory.mktemp("gpu")) as connection:
         bench = bench_of(device, connection)
-        predictor = Predictor.from_json(sweep(bench, 600, ["float32"]).to_json())
+        predictor = Predictor.from_json(sweep(bench, 600, ["float32"], seed=0).to_json())
         yield predictor, bench, device.seconds
 
 
@@ -136,12 +134,3 @@ def test_waits_agree_with_a_queue_stepped_through(seed):
             queued += launch
             finished = max(finished, queued) + took
         assert (ms + waits)[start:end].sum() == pytest.approx(finished)
-
-
-def test_the_fit_s_derivatives_agree_with_differences():
-    graphs = [random_stack(Draw(seed), "int8") for seed in range(6)]
-    models = [Model(graph, i % 2 == 0, {1: [("fusion kind", "any")]}) for i, graph in enumerate(graphs)]
-    values = Sums(models, [latency_ms(CHIPS["gpu"], graph) for graph in graphs]).values
-    function, direction = Models(models, Parameters()), np.random.default_rng(0).normal(0, 1e-7, len(values))
-    logs, slopes = function.predict(values, slopes=True)
-    assert function.predict(values + direction)[0] - logs == pytest.approx(slopes @ direction, rel=0.01)

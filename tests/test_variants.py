@@ -13,14 +13,13 @@ from onnx_models import onnx, onnx_of, written
 from trained import model_file
 
 from device_agent.runtimes import openvino
-from host.catalog import families
 from host.catalog.draw import Draw
 from host.measuring import repeats
 from host.measuring.alone import alone
 from predictor import Network, Predictor, Target, UnmeasuredError, read_model
 from predictor.graph import NO_ID, Constant, Node, Operation, Quantization, Tensor, graph_of
-from predictor.lowering import lower
 from predictor.operators import family
+from tests.files import families, lower
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

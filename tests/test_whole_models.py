@@ -10,13 +10,13 @@ from simulated import graph_ms
 
 from host import cli
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
-from host.fitting.whole import fit_whole_models
+from host.fitting.priors import fit_from_priors
 from host.scoring.latency import score
 from host.workspace import find_series, open_database
 from host.workspace.trials import KERNEL
-from host.writers import write_model
 from predictor import Network, Predictor, Target, UnmeasuredError
 from protocol import piece_bytes
+from tests.files import write_model
 
 
 def stack(seed, precision="float32"):
@@ -58,7 +58,7 @@ def test_whole_models_predict_others_at_any_speed_and_despite_a_wrong_row(speed)
     errors = []
     for wrong_by in (1, 3):
         times = [graph_ms(graph) * speed * (wrong_by if index == 7 else 1) for index, graph in enumerate(graphs[:30])]
-        found = Predictor.from_json(fit_whole_models(graphs[:30], times, Target()).to_json()).predict_many(graphs[30:])
+        found = Predictor.from_json(fit_from_priors(graphs[:30], times, Target()).to_json()).predict_many(graphs[30:])
         errors.append(mean(abs(each.latency_ms / graph_ms(each.graph) / speed - 1) for each in found))
     assert errors[0] < 0.05 and errors[1] < errors[0] + 0.005
 
@@ -68,7 +68,7 @@ def test_the_stated_error_and_interval_hold_for_noisy_times():
     held, stated, real = [], [], []
     for _ in range(6):
         rows = [(graph, graph_ms(graph) * draw.lognormvariate(0, 0.1)) for graph in draw.sample(graphs, 240)]
-        predictor = fit_whole_models(*zip(*rows[:40]), Target())
+        predictor = fit_from_priors(*zip(*rows[:40]), Target())
         found = predictor.predict_many([graph for graph, _ in rows[40:]])
         held += [each.low_ms <= ms <= each.high_ms for (_, ms), each in zip(rows[40:], found)]
         real += [abs(each.latency_ms / ms - 1) for (_, ms), each in zip(rows[40:], found)]
@@ -84,7 +84,7 @@ def test_an_operator_that_the_rows_barely_show_gets_a_wide_interval():
         return net.graph(net.max_pool(net.input(1, 4, 4, 8)))
 
     graphs = [with_pool(stack(seed)) for seed in range(30)]
-    predictor, net = fit_whole_models(graphs, [*map(graph_ms, graphs)], Target()), Network()
+    predictor, net = fit_from_priors(graphs, [*map(graph_ms, graphs)], Target()), Network()
     familiar, pool = predictor.predict(graphs[0]), predictor.predict(net.graph(net.max_pool(net.input(1, 64, 64, 64))))
     assert pool.high_ms / pool.latency_ms - 1 > 4 * (familiar.high_ms / familiar.latency_ms - 1)
 
@@ -149,7 +149,7 @@ def other_ms(graph):
 @pytest.fixture(scope="module")
 def both_precisions():
     graphs = [stack(seed, precision) for seed in range(40) for precision in ("float32", "int8")]
-    return fit_whole_models(graphs, [*map(graph_ms, graphs)], Target())
+    return fit_from_priors(graphs, [*map(graph_ms, graphs)], Target())
 
 
 def test_adapting_learns_each_precisions_own_speed(both_precisions):

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 from simulated import SimulatedDevice
 
-from host.writers import write_model
 from predictor import Network
 from protocol import Fill
+from tests.files import write_model
 
 
 def model_file(graph, seed=0):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 
 from host.catalog import control, elementwise, matrices, movement, planar, reductions, windows
 from host.catalog.draw import Draw
@@ -13,19 +14,14 @@ from host.system.plugins import plugged_in
 from predictor.builder import Network
 from predictor.graph import Graph, Operation, graph_of
 from predictor.latency import parse_term
-from predictor.operators import quantities
+from predictor.operators import family, operator_in, quantities
+from predictor.operators.row import Quantities
 from predictor.precision import PRECISIONS, convert
-from predictor.target import Target
-
-ENTRIES = {
-    entry.operator: entry
-    for module in (windows, matrices, elementwise, reductions, movement, control, planar)
-    for entry in module.ENTRIES
-}
 
 # How much each precision is used, roughly. Float16 weights are widened at loading, so they run as float32 kernels.
 PRECISION_SHARES = {"float32": 0.42, "int8": 0.38, "uint8": 0.1, "dynamic": 0.07, "int16": 0.012}
 _OTHER_SHARE = 0.005  # indices and masks
+_MOST_DRAWS = 500
 _NO_TILES = str.maketrans("", "", ":RCKW")
 
 
@@ -66,11 +62,18 @@ class Family:
             graphs.append(convert(graph, self.precision) if self.precision in PRECISIONS else graph)
         return tuple(graphs)
 
+    def samples(self, draw: Draw) -> Iterator[tuple[Graph, ...]]:
+        """Without the few that converting makes another family's."""
+        drawn = (self.sample(draw) for _ in range(_MOST_DRAWS))
+        return (graphs for graphs in drawn if family(subject(graphs[0], self.name)) == self.name)
+
 
 @cache
-def _add_plug_ins() -> None:
-    """On first use, since a plug-in imports this package. Its entry replaces ours for the same operator."""
-    ENTRIES.update((entry.operator, entry) for entry in plugged_in("lathost.catalog", Entry, _try_out))
+def entries() -> dict[str, Entry]:
+    """By operator. A plug-in imports this package, so its entries are added on first use. They replace ours."""
+    modules = windows, matrices, elementwise, reductions, movement, control, planar
+    own = [entry for module in modules for entry in module.ENTRIES]
+    return {entry.operator: entry for entry in (*own, *plugged_in("lathost.catalog", Entry, _try_out))}
 
 
 def _try_out(entry: Entry) -> None:
@@ -82,30 +85,21 @@ def _try_out(entry: Entry) -> None:
         raise ValueError(f"{entry.operator} has no quantity {min(unknown)}, only {', '.join(sorted(known))}")
 
 
-def families(precisions: Collection[str] = PRECISIONS, target: Target | None = None) -> list[Family]:
-    """What a sweep of these precisions measures. Models with float16 or dynamic-range weights compute in float32."""
-    _add_plug_ins()
-    if target and target.model_format == "onnx":
-        from host.catalog.onnx_families import onnx_families  # it builds on this module
-
-        return onnx_families(target, precisions)
-    wanted = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
-    every = (Family(entry, precision) for entry in ENTRIES.values() for precision in entry.precisions)
-    return [family for family in every if not family.types or wanted.intersection(family.types)]
-
-
 def subject(graph: Graph, family_name: str) -> Operation:
     """The kernel that a sampled graph is about."""
-    operator = family_name.rpartition("/")[0]
+    operator = operator_in(family_name)
     return next(node.op for node in reversed(graph.nodes) if node.op.type == operator)
 
 
 def main_term(operator: str) -> str:
     """Its main work, with no tiles; empty for an operator that the catalog lacks."""
-    return ENTRIES[operator].terms[0].translate(_NO_TILES) if operator in ENTRIES else ""
+    return entries()[operator].terms[0].translate(_NO_TILES) if operator in entries() else ""
+
+
+def main_work(operator: str, kernel: Quantities) -> float:
+    return prod(kernel[name] for name in main_term(operator).split())
 
 
 def terms_to_try(family_name: str) -> tuple[str, ...]:
-    _add_plug_ins()
-    entry = ENTRIES.get(family_name.rpartition("/")[0])
+    entry = entries().get(operator_in(family_name))
     return expand(entry.terms if entry else ("out weight_bytes",))

@@ -6,7 +6,9 @@ from functools import partial
 
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, Entry
-from predictor.builder import Network, Value, factors, operation
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors, operation
 from predictor.graph import NO_ID, UNKNOWN, Node, Operation, Tensor, constant
 from predictor.precision import ACTIVATION_SCALES
 from predictor.resolve import replanned
@@ -45,7 +47,7 @@ def _loop(net: Network, draw: Draw) -> None:
         return [part.input(dtype="int32"), *(part.input(*shape) for shape in shapes)]
 
     test, body = Network(), Network()
-    going_on = test.apply("LESS", state(test)[0], constant(trips), dtype="bool")
+    going_on = test.apply("LESS", state(test)[0], constant(trips))
     counter, *carried = state(body)
     if draw.chance(0.6):  # as an RNN does when it writes each step's output into a list
         size = body.reshape(counter, 1)

@@ -7,7 +7,8 @@ import random
 from collections.abc import Mapping
 from typing import TypeVar
 
-from predictor.builder import Network, Value
+from predictor import Value
+from predictor.builder import Network
 from predictor.graph import Shape
 from predictor.precision import ACTIVATION_SCALES, PRECISIONS
 

@@ -6,11 +6,13 @@ from functools import partial
 
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, MOVED, NO_UINT8, USUAL, Entry
-from predictor.builder import Network, Value, factors, operation
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors, operation
 from predictor.graph import Constant, Shape, Tensor
+from predictor.operators import OPERATORS
 from predictor.precision import ACTIVATION_SCALES
 
-_CARRIES_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
 _COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
 _WHOLE = ("int32", "int64")
 _UP_TO_FOUR = (1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4)  # several kernels take no higher rank
@@ -41,8 +43,8 @@ def _binary(operator: str, net: Network, draw: Draw) -> None:
         net.apply(operator, x, net.input(*other, dtype=draw.precision, quantization=tiny))
         return
     operands = (y, x) if x.tensor.dtype not in _WHOLE and draw.chance(0.15) else (x, y)
-    options = {"activation": draw.activation()} if operator in _CARRIES_ACTIVATION else {}
-    net.apply(operator, *operands, dtype="bool" if operator in _COMPARISONS else None, **options)
+    options = {"activation": draw.activation()} if OPERATORS[operator].carries_activation else {}
+    net.apply(operator, *operands, **options)
 
 
 def _prelu(net: Network, draw: Draw) -> None:

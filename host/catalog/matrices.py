@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from host.catalog.draw import Draw
 from host.catalog.entry import WEIGHTED, Entry
-from predictor.builder import Network, operation, weights
+from predictor.builder import Network
+from predictor.building import operation, weights
 from predictor.graph import NO_ID, Constant, Quantization, Tensor
 from predictor.precision import ACTIVATION_SCALES
 

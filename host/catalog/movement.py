@@ -7,7 +7,9 @@ from functools import partial
 from host.catalog.draw import Draw
 from host.catalog.entry import MOVED, USUAL, Entry
 from host.catalog.windows import COPY_TERMS
-from predictor.builder import Network, Value, factors, weights
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors, weights
 from predictor.graph import Constant, Quantization, Shape, Tensor, constant
 
 _RANKS = (2, 3, 3, 4, 4, 4, 4)

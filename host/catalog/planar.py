@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 from host.catalog import windows
 from host.catalog.draw import Draw
 from host.catalog.entry import Entry
-from predictor.builder import Network, Value, factors, weights
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors, weights
 from predictor.graph import NO_ID, Node, Operation, Shape, Tensor
 from predictor.operators.planar import GATES, PLANAR
 
@@ -87,6 +89,7 @@ def reorder(counted: bool, net: Network, image: Shape, packs: bool) -> None:
         net.nodes.append(Node(op, (NO_ID if packs else x.id,), (net.last_id + 1,)))
 
 
+@cache
 def call_of(inputs: int, outputs: int, steps: int = 0) -> Operation:
     return Operation("CALL", (Tensor(()),), (Tensor(()),), {"inputs": inputs, "outputs": outputs, "steps": steps})
 

@@ -6,7 +6,8 @@ from functools import partial
 
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, MOVED, USUAL, Entry
-from predictor.builder import Network, Value
+from predictor import Value
+from predictor.builder import Network
 from predictor.graph import Constant, Quantization, Tensor, constant
 
 
@@ -78,7 +79,7 @@ def _detection(net: Network, draw: Draw) -> None:
     else:
         priors = Tensor((anchors, 4), "float32", Constant(low=0.02, high=1))
         boxes, scores = net.input(1, anchors, 4), net.input(1, anchors, classes + 1)
-    net.apply("TFLite_Detection_PostProcess", boxes, scores, priors, dtype="float32", **options)
+    net.apply("TFLite_Detection_PostProcess", boxes, scores, priors, **options)
 
 
 _TERMS = ("in", "runs inner:C", "runs leftover", "runs", "out:C", "in rank")

@@ -6,7 +6,8 @@ from functools import partial
 
 from host.catalog.draw import Draw
 from host.catalog.entry import WEIGHTED, Entry
-from predictor.builder import Network, weights
+from predictor.builder import Network
+from predictor.building import weights
 from predictor.graph import Shape, constant
 
 Pair = tuple[int, int]

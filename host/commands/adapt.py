@@ -20,6 +20,7 @@ from host.workspace import Series, open_database
 from host.workspace.database import sweeping
 from predictor import Predictor
 from predictor.latency import TimedLayers
+from predictor.operators import precision_in
 from predictor.precision import PRECISIONS
 
 
@@ -64,7 +65,7 @@ def _from_table(base: Predictor, args: argparse.Namespace) -> Predictor:
 def _from_device(base: Predictor, args: argparse.Namespace) -> Predictor:
     options = arguments.runtime_options(args, replace(options_of(base.target), cores=()))
     # Float16 weights run as float32 kernels.
-    held = {name.rpartition("/")[2] for name in base.kernels}
+    held = {precision_in(name) for name in base.kernels}
     precisions = [name for name in PRECISIONS if name.replace("float16", "float32") in held]
     with open_device(args.device) as device:
         target = target_of(device, options)

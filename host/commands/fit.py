@@ -10,7 +10,8 @@ from host.commands.summary import DEFAULT_OUTPUT, PREDICTOR, predictor_to_replac
 from host.commands.timed_models import target_named, timed_models
 from host.fitting.fit import fit
 from host.fitting.merging import merge
-from host.fitting.whole import FEWEST_MODELS, fit_whole_models
+from host.fitting.priors import FEWEST_MODELS, fit_from_priors
+from host.models.files import FILE_FORMATS
 from host.system.errors import UserError
 from host.system.files import require_replaceable
 from host.system.terminal import say
@@ -52,7 +53,11 @@ def _from_table(args: argparse.Namespace) -> Predictor:
             f"a fit needs {FEWEST_MODELS} different models, and {args.table} lists {len(models.graphs)}",
             f"Add more, or start from a similar device: lathost adapt PREDICTOR --from {args.table} -o FILE",
         )
-    model_format = "onnx" if models.formats == {"onnx"} else "tflite"
-    target = target_named(args.table, Target(runtime="", model_format=model_format))
+    # The models were timed as they are only if they are all of one format that a runtime loads.
+    model_format, *others = models.formats
+    as_they_are = not others and model_format in FILE_FORMATS
+    target = target_named(
+        args.table, Target(runtime="", model_format=model_format) if as_they_are else Target(runtime="")
+    )
     predictor_to_replace(args.output, target)
-    return fit_whole_models(models.graphs, models.measured_ms, target)
+    return fit_from_priors(models.graphs, models.measured_ms, target)

@@ -6,8 +6,8 @@ import argparse
 from pathlib import Path
 
 from host.commands import arguments
-from host.fitting.fit import samples_of
 from host.fitting.regions import Sample
+from host.fitting.samples import samples_of
 from host.pages.markup import PAGE
 from host.pages.report import report
 from host.pages.report.evidence import entry, is_amount

@@ -24,7 +24,7 @@ from host.devices import Device, open_device
 from host.fitting.fit import fit
 from host.fitting.merging import merge
 from host.measuring.delegates import require_delegate_at_work
-from host.measuring.targets import evidence_ms, options_of, require_target
+from host.measuring.targets import evidence_ms, options_of, require_target, target_of
 from host.sweeping.extension import Extension, sweep_for
 from host.sweeping.groups import group_devices
 from host.sweeping.sweep import SweepSetup, sweep
@@ -58,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--for", dest="models", nargs="+", type=Path, default=[], metavar="MODEL", help="add their kernels"
     )
     parser.add_argument("--fresh", action="store_true", help="start a new set of samples, keeping the old")
+    parser.add_argument("--seed", type=int, metavar="N", help="of the random shapes (default: a new one)")
     arguments.add_model_options(parser)
     arguments.add_runtime_options(parser)
     arguments.add_workspace(parser)
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         specs = dict.fromkeys(args.devices or [base.target.device if base else "local"])
         devices = [stack.enter_context(open_device(spec, agent_args=arguments.allowances(args))) for spec in specs]
         for device in devices:
-            require_delegate_at_work(device, options)
+            require_delegate_at_work(device, options, target_of(device, options))
         groups = group_devices(devices, options)
         if len(groups) > 1 and not in_folder and args.output and output.suffix == ".json":
             raise UserError(f"these devices need {len(groups)} predictors", "Name a folder with -o.")
@@ -134,7 +135,7 @@ def _sweep(args: argparse.Namespace, target: Target, devices: list[Device], path
             predictor = fit(series)
         else:
             reference_ms = evidence_ms(existing, "reference_ms") if existing else None
-            predictor = sweep(setup, args.budget, args.precision or PRECISIONS, reference_ms)
+            predictor = sweep(setup, args.budget, args.precision or PRECISIONS, reference_ms, args.seed)
             # The file is read again, since another command may have added to it meanwhile.
             predictor = merge(predictor, None if args.fresh else predictor_to_replace(path, target), series.starts())
         predictor = replace(predictor, source=str(path))

@@ -1,164 +1,211 @@
-"""Carries a predictor over to a similar device: its tiles and regions stay, and its coefficients are rescaled."""
+"""Carries a predictor over to another device, from the times of a few whole models or from a short sweep.
+
+The guesses are the base predictor's regions. The worse those explain the times, the less alike the two devices are
+taken to be, and the more the guesses are drawn towards first principles.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+
+# Two devices differ in these independently. A term's kind goes by how many quantities it multiplies.
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from host.backends import backend_of
+from host.catalog import subject
+from host.catalog.draw import Draw
 from host.fitting.context import fit_context
-from host.fitting.edges import lowered_networks
-from host.fitting.factors import Effects, Factors
-from host.fitting.fit import samples_of, summary_of
+from host.fitting.intervals import calibrated, summary_of
+from host.fitting.parts import Part, call_guess, corrected_model, guesses_of, parts_ms, region_parts, with_parts
+from host.fitting.priors import first_principles, main_costs, width_in
 from host.fitting.regions import Sample, significant
-from host.fitting.whole import calibrated, doubts
+from host.fitting.samples import samples_of, timed_graphs
+from host.fitting.whole_models import Guesses, WholeModelFit
 from host.system.errors import UserError
 from host.workspace import Series
-from host.workspace.trials import KERNEL, NETWORK, Trial, with_clean_rounds
+from host.workspace.trials import KERNEL, NETWORK
 from predictor import Graph, Predictor, Target
 from predictor.context import Cache, Context
 from predictor.costing import Kernels
-from predictor.fusion import UNDECIDED, Splitter
-from predictor.latency import KernelModel, Region, Split, Tree
+from predictor.fusion import UNDECIDED
+from predictor.latency import KernelModel
+from predictor.operators import operator_in, precision_in, quantities
+from predictor.operators.row import Quantities
+from predictor.precision import PRECISIONS
 
-# Two devices differ in these independently. A term's kind goes by how many quantities it multiplies.
-_KINDS = ("overhead", "traffic", "arithmetic")
-_KIND_BY_LENGTH = (0, 1, 1, 2)
+_KINDS = ("overhead", "traffic", "traffic", "arithmetic")
+# Where the base's errors scatter by this much, apart from the device's speed, the devices count as half alike.
+_HALF_ALIKE = 0.15
+# Between unlike devices, models of another kind than those timed are off by more than the held-out ones suggest.
+_UNLIKE_INTERVAL = 0.4
+# A region that takes this many times as long as first principles say is a slow path, which another device may lack.
+_SLOW_PATH = 4.0
+_SLOW_PATH_TRACE = 0.02  # of what is taken away from one, as a guess that the times can raise again
+# Kernels that are drawn from the catalog to look at a family's regions: this many, and more for its share of real time.
+_EXAMPLES, _EXAMPLES_BY_SHARE = 30, 1500
 _FEWEST_SAMPLES, _FEWEST_FAMILIES = 4, 20
-_MOST_SAMPLES = 300  # of one family: three factors need no more
-
-
-def _rescaled(model: KernelModel, by_kind: Sequence[float], doubt: float = 0.0) -> KernelModel:
-    factors = [by_kind[_KIND_BY_LENGTH[min(len(term.split()), 3)]] for term in model.terms]
-
-    def tree(node: Tree) -> Tree:
-        if isinstance(node, Split):
-            return node._replace(below=tree(node.below), above=tree(node.above))
-        ns = tuple(significant(ns * factors[term], 4) for term, ns in zip(node.terms, node.ns))
-        return Region(node.terms, ns, round(float(np.hypot(node.spread, doubt)), 3))
-
-    return replace(model, tree=tree(model.tree), error=round(float(np.hypot(model.error, doubt)), 3))
-
-
-def _by_kind(model: KernelModel) -> list[KernelModel]:
-    return [_rescaled(model, only) for only in np.eye(len(_KINDS)).tolist()]
-
-
-def _effects(name: str, kind: str) -> Effects:
-    operator, _, precision = name.rpartition("/")
-    width = "8 bits" if precision in ("int8", "uint8") else precision
-    return {
-        ("kind", kind): 0.25,
-        ("width", width): 0.3,  # a chip with dot-product instructions is twice as fast in 8 bits, and only there
-        ("precision", precision, kind): 0.15,
-        ("operator", operator): 0.15,
-        ("family", name): 0.2,
-    }
+_MOST_SAMPLES = 300  # of one family
+_MOST_MODELS = 100  # networks, and as many kernels, that set the speed of the families which a sweep has not timed
 
 
 def adapt_to_models(
     base: Predictor, graphs: Sequence[Graph], measured_ms: Sequence[float], target: Target
 ) -> Predictor:
-    """From the times of a few whole models. A family that none of them holds moves with its kin, and is less sure."""
-    predictions = base.predict_many(graphs)
-    kernels = Kernels([each.graph for each in predictions], base.splitter)
-    names = list(base.kernels)
-    column = np.array([names.index(name) for name in kernels.families])[kernels.family_index()]
-    split = {name: _by_kind(base.kernels[name]) for name in kernels.families}
-    parts = np.zeros((len(graphs), len(names), len(_KINDS)))
-    for kind in range(len(_KINDS)):
-        ms, _ = kernels.modelled({name: models[kind] for name, models in split.items()})
-        np.add.at(parts[:, :, kind], (kernels.graph, column), ms)
-    # What running inside a model adds is shared out over its kernels.
+    """A family that none of the models holds moves with its kin, and is less sure."""
+    before = base.predict_many(graphs)
+    before_ms = np.array([each.latency_ms for each in before])
+    kernels = Kernels([each.graph for each in before], base.splitter)
+    ms, members = kernels.modelled(base.kernels)[0], kernels.members()
+    timed = {name: kernels.quantities(each) for name, each in members.items()}
+    unit_ns = ms.sum() / sum(_main_costs_ms(name, each).sum() for name, each in timed.items())
+    widths = [width_in(max(each.kernels, key=lambda kernel: kernel.latency_ms or 0).family) for each in before]
+    blend = _Blend(base, timed, unit_ns, _unlikeness(np.log(measured_ms / before_ms), np.array(widths)))
+
+    parts = {name: list(blend.parts(name)) for name in base.kernels}
+    groups = {name: guesses_of(parts[name], kernels, members.get(name, np.zeros(len(ms), bool))) for name in parts}
     call_ms = max(base.context.invoke_ms, 1e-9)
-    inside = np.maximum([each.latency_ms - call_ms for each in predictions], 0)
-    parts *= (inside / np.maximum(parts.sum((1, 2)), 1e-300))[:, None, None]
-    effects = [
-        *(_effects(name, kind) for name in names for kind in _KINDS),
-        {("kind", "overhead"): 0.25, ("call",): 1.0},
-    ]
-    flat = np.column_stack([parts.reshape(len(graphs), -1), np.full(len(graphs), call_ms)])
-    factors = Factors(flat, np.array(measured_ms), effects)
+    context_ms = before_ms - kernels.per_graph(ms) - base.context.invoke_ms
+    context = Guesses(context_ms[:, None], [{("kind", "traffic"): 0.25, ("context",): 0.5}])
+    fit = WholeModelFit({**groups, "call": call_guess(kernels, call_ms), "context": context}, measured_ms)
 
-    membership = np.pad(np.repeat(np.eye(len(names)), len(_KINDS), axis=1), ((0, 0), (0, 1)))
-    by_family, (_, spreads) = factors.values[:-1].reshape(len(names), -1).tolist(), doubts(factors, membership)
-    models = {name: _rescaled(base.kernels[name], by_family[i], spreads[i]) for i, name in enumerate(names)}
-    speed = float(np.median(flat @ factors.values / flat.sum(1)))
-    context = replace(_slowed(base.context, speed), invoke_ms=significant(call_ms * float(factors.values[-1])))
-    own_half = float(np.median([each.high_ms / each.latency_ms - 1 for each in predictions]))
-    adapted = Predictor(target, models, base.fusions, context)
-    return calibrated(adapted, graphs, factors, {"adapted_from": str(base.target)}, own_half)
+    models = {
+        name: corrected_model(fit, name, parts[name], timed.get(name, blend.examples[name]), replace(model, scale=1.0))
+        for name, model in base.kernels.items()
+    }
+    slowed = _slowed(base.context, fit.factors("context").item(), call_ms * fit.factors("call").item())
+    adapted = Predictor(target, models, base.fusions, slowed, evidence={"adapted_from": str(base.target)})
+    base_interval = float(np.median([each.high_ms for each in before] / before_ms)) - 1
+    return calibrated(adapted, kernels, fit, max(base_interval, _UNLIKE_INTERVAL * blend.unlikeness))
 
 
-def _slowed(context: Context, factor: float) -> Context:
+def _unlikeness(log_ratios: np.ndarray, widths: np.ndarray) -> float:
+    """From 0, where the devices differ only in each width's speed, to 1. It rises steeply, so noise counts for none."""
+    usual = {width: np.median(log_ratios[widths == width]) for width in set(widths)}
+    scatter = float(np.mean(np.abs(log_ratios - [usual[width] for width in widths])))
+    return scatter**4 / (scatter**4 + _HALF_ALIKE**4)
+
+
+def _main_costs_ms(name: str, kernels: Sequence[Quantities]) -> np.ndarray:
+    return parts_ms([Part(main_costs(operator_in(name)), {})], kernels)[:, 0]
+
+
+class _Blend:
+    """Makes each family's guesses. `unit_ns` brings first principles to the base's speed."""
+
+    def __init__(
+        self, base: Predictor, timed: Mapping[str, list[Quantities]], unit_ns: float, unlikeness: float
+    ) -> None:
+        self._models, self._unit_ns, self.unlikeness = base.kernels, unit_ns, unlikeness
+        self.examples, draw = defaultdict(list, timed), Draw(0)
+        for family in (each for each in backend_of(base.target).families(PRECISIONS) if each.name in base.kernels):
+            drawn = itertools.islice(family.samples(draw), _EXAMPLES + round(_EXAMPLES_BY_SHARE * family.share))
+            kernels = [quantities(subject(graphs[0], family.name)) for graphs in drawn]
+            self.examples[family.name] = [*kernels, *timed.get(family.name, ())]
+        # All precisions of an operator get the same first principles, so that what one shows holds for the others.
+        self._timed_by_operator: dict[str, list[Quantities]] = defaultdict(list)
+        for name, kernels in timed.items():
+            self._timed_by_operator[operator_in(name)] += kernels
+        # A whole precision may be slow on the base for want of an instruction, which its convolutions show.
+        convolutions = [name for name in base.kernels if operator_in(name) == "CONV_2D"]
+        self._precision_slowness = {
+            precision_in(name): self._slowness(name, region_parts(base.kernels[name])) for name in convolutions
+        }
+
+    def _slowness(self, name: str, regions: Sequence[Part]) -> float:
+        """How many times as long as by first principles the family's kernels take in these regions."""
+        ratios = parts_ms(regions, self.examples[name]).sum(1) / _main_costs_ms(name, self.examples[name])
+        return float(np.median(ratios[ratios > 0])) / self._unit_ns if ratios.any() else 1.0
+
+    def parts(self, name: str) -> Iterator[Part]:
+        model, operator, unlikeness = self._models[name], operator_in(name), self.unlikeness
+        evened = model.scale / self._precision_slowness.get(precision_in(name), 1.0) ** unlikeness
+        for index, region in enumerate(each.times(evened) for each in region_parts(model)):
+            slowness = self._slowness(name, [region])
+            kept = (_SLOW_PATH / 2 / slowness) ** unlikeness if slowness > _SLOW_PATH else 1.0
+            own = {("base", width_in(name)): 0.3 * unlikeness, ("region", name, index): 0.3 * unlikeness}
+            yield from _by_kind(name, region.times(kept)._replace(effects=own))
+            if kept < 1:
+                trace = region.times((1 - kept) * _SLOW_PATH_TRACE)
+                yield trace._replace(effects={("slow paths",): 1.0, ("slow path", name, index): 1.5})
+        for term, cost in (
+            first_principles(operator, self._timed_by_operator[operator] or self.examples[name]).items()
+            if unlikeness
+            else ()
+        ):
+            own = {("principles",): 1.0, ("principles", width_in(name)): 0.3, ("principles", operator, term): 0.7}
+            own |= {("principles", term): 0.5} if term in main_costs(operator) else {}
+            yield from _by_kind(name, Part({term: cost * self._unit_ns * unlikeness}, own))
+
+
+def _by_kind(name: str, part: Part) -> Iterator[Part]:
+    """The part's terms of each kind, with the effects in which devices differ."""
+    by_kind: dict[str, dict[str, float]] = {}
+    for term, ns in (part.ns or {"": 0}).items():
+        by_kind.setdefault(_KINDS[min(len(term.split()), 3)], {})[term] = ns
+    for kind, terms in by_kind.items():
+        effects = {
+            ("kind", kind): 0.25,
+            ("width", width_in(name)): 0.3,
+            ("width", width_in(name), kind): 0.15,
+            ("precision", precision_in(name), kind): 0.1,
+            ("operator", operator_in(name)): 0.15,
+            ("family", name): 0.2,
+        }
+        yield part._replace(ns=terms, effects={**part.effects, **effects})
+
+
+def _slowed(context: Context, factor: float, call_ms: float) -> Context:
     caches = tuple(Cache(size, *(significant(ns * factor) for ns in costs)) for size, *costs in context.caches)
     kernel_ms, launch_ms = significant(context.kernel_ms * factor), significant(context.launch_ms * factor)
-    return replace(context, kernel_ms=kernel_ms, launch_ms=launch_ms, caches=caches)
+    return Context(significant(call_ms), kernel_ms, caches, launch_ms=launch_ms)
 
 
 def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor:
     """`own` was fitted to the series, a short sweep. Each family gets whichever model explains its samples better."""
-    pace, call_ms = series.pace(), own.evidence["call_ms"]
-    samples = samples_of(series.trials(KERNEL), pace, call_ms, own)
-    carried = {
+    pace, call_ms, kernel_trials = series.pace(), own.evidence["call_ms"], list(series.trials(KERNEL))
+    samples = samples_of(kernel_trials, pace, call_ms, own)
+    rescaled = {
         name: found
         for name, rows in samples.items()
-        if name in base.kernels and (found := _carried(name, base.kernels[name], rows[-_MOST_SAMPLES:]))
+        if name in base.kernels and (found := _rescaled(name, base.kernels[name], rows[-_MOST_SAMPLES:]))
     }
-    networks = list(with_clean_rounds(series.trials(NETWORK), pace))
-    if len(carried) < _FEWEST_FAMILIES:  # too slow a device, or too slow a compiler, to tell the families apart
-        return _adapt_to_trials(base, series, [*networks, *with_clean_rounds(series.trials(KERNEL), pace)])
-    speeds = np.log([speed for _, speed in carried.values()])
-    speed, scatter = float(np.exp(np.median(speeds))), float(np.std(speeds))
-    unsupported = series.failures().keys()
-    models = {
-        name: _rescaled(base.kernels[name], [speed] * len(_KINDS), scatter)
-        for name in base.kernels.keys() - unsupported
-    }
-    models |= {name: model for name, (model, _) in carried.items()}
+    whole = [*series.trials(NETWORK, _MOST_MODELS), *kernel_trials[:: len(kernel_trials) // _MOST_MODELS + 1]]
+    graphs, measured_ms = timed_graphs(whole, pace, base)
+    if not graphs:
+        raise UserError(f"nothing that {base.source} knows was timed on {series.target}", "Give a longer --budget.")
+    carried = adapt_to_models(base, graphs, measured_ms, series.target)
+    if len(rescaled) < _FEWEST_FAMILIES:  # too slow a device, or too slow a compiler, to tell the families apart
+        return carried
+
+    unsupported = series.failures()
+    models = {name: model for name, model in carried.kernels.items() if name not in unsupported} | rescaled
     for name, model in own.kernels.items():
-        if (
-            name not in models
-            or models[name].corrected_only
-            or (model.samples >= _FEWEST_SAMPLES and (name not in carried or model.error < models[name].error))
-        ):
-            models[name] = model
-    models = {name: replace(model, scale=1.0) for name, model in sorted(models.items())}
-
-    decided = {(rule.pattern, rule.form): rule for rule in own.fusions if rule.verdict != UNDECIDED}
-    rules = tuple(({(rule.pattern, rule.form): rule for rule in (*own.fusions, *base.fusions)} | decided).values())
-    measured = [trial.latencies_ms(pace)[0] for trial in networks]
-    whole = fit_context(lowered_networks(networks, own.target, rules), measured, models, Splitter(rules), call_ms)
-    evidence: Mapping[str, object] = {
-        **own.evidence,
-        "adapted_from": str(base.target),
-        "kernels": summary_of([]),
-        "networks": summary_of(whole.held_out),
-    }
-    return replace(own, kernels=whole.kernels, fusions=rules, context=whole.context, evidence=evidence)
+        is_better = model.samples >= _FEWEST_SAMPLES and (name not in rescaled or model.error < models[name].error)
+        if is_better or name not in models or models[name].corrected_only:
+            models[name] = replace(model, scale=1.0)
+    decided = [rule for rule in own.fusions if rule.verdict != UNDECIDED]
+    rules = {(rule.pattern, rule.form): rule for rule in (*own.fusions, *base.fusions, *decided)}
+    evidence = {**own.evidence, **carried.evidence, "kernels": summary_of([])}
+    alone = replace(own, kernels=models, fusions=tuple(rules.values()), context=Context(call_ms), evidence=evidence)
+    return fit_context(alone, *timed_graphs(series.trials(NETWORK), pace, alone))
 
 
-def _adapt_to_trials(base: Predictor, series: Series, trials: Sequence[Trial]) -> Predictor:
-    pace, graphs = series.pace(), [trial.graphs[0] for trial in trials]
-    known = [trial for trial, each in zip(trials, base.predict_many(graphs, partial=True)) if not each.unmeasured]
-    if not known:
-        raise UserError(
-            f"nothing that {base.source} knows has been timed on {series.target}", "Give a longer --budget."
-        )
-    measured = [trial.latencies_ms(pace)[0] for trial in known]
-    return adapt_to_models(base, [trial.graphs[0] for trial in known], measured, series.target)
-
-
-def _carried(name: str, model: KernelModel, samples: Sequence[Sample]) -> tuple[KernelModel, float] | None:
-    """The model rescaled to the samples, with its error on them, and how many times as long they took."""
+def _rescaled(name: str, model: KernelModel, samples: Sequence[Sample]) -> KernelModel | None:
+    """The model fitted to the samples, with its error on them. None if too few of them are more than a call."""
+    parts = [each for region in region_parts(model) for each in _by_kind(name, region)]
     kernels = [sample.quantities for sample in samples]
-    parts = np.column_stack([each.evaluate(kernels)[0] for each in _by_kind(model)])
+    guessed = parts_ms(parts, kernels)
     ms, measured = np.array([(sample.ms, sample.measured_ms) for sample in samples]).T
-    clear = (ms > 0.2 * measured) & (parts.sum(1) > 0)  # the others are mostly the call itself
-    if clear.sum() < _FEWEST_SAMPLES:
+    is_clear = (ms > 0.2 * measured) & guessed.any(1)
+    if is_clear.sum() < _FEWEST_SAMPLES:
         return None
-    factors = Factors(parts[clear], ms[clear], [{(kind,): 0.3} for kind in _KINDS]).values
-    error = float(np.minimum(np.abs(parts @ factors - ms) / measured, 1).sum() / (len(ms) - len(_KINDS) / 2))
-    rescaled = _rescaled(model, factors.tolist(), max(error**2 - model.error**2, 0) ** 0.5)
-    return replace(rescaled, error=round(error, 3)), float(np.median(ms[clear] / parts[clear].sum(1)))
+    fit = WholeModelFit({name: Guesses(guessed[is_clear], [part.effects for part in parts])}, ms[is_clear])
+    errors = np.minimum(np.abs(guessed @ fit.factors(name) - ms) / measured, 1)
+    error = float(errors.sum() / (len(ms) - 1.5))  # the fit takes up about one and a half degrees of freedom
+    added = max(error**2 - model.error**2, 0) ** 0.5
+    parts = [part.times(factor, added) for part, factor in zip(parts, fit.factors(name).tolist())]
+    return replace(with_parts(model, parts), error=round(error, 3), scale=1.0)

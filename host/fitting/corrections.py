@@ -11,7 +11,8 @@ import numpy as np
 from host.catalog import main_term
 from host.fitting.regions import Sample, significant
 from predictor import Predictor
-from predictor.latency import Correction, KernelModel, Region, TimedLayers, parse_term
+from predictor.latency import Correction, KernelModel, Region, TimedLayers
+from predictor.operators import operator_in
 
 # The quantities that change when a model's input does. The others say which layer a kernel is.
 _SIZES = {
@@ -24,11 +25,6 @@ _LAYER_SPREAD = 0.05  # how far a layer's time in a model is taken to stray from
 
 def extend(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) -> Predictor:
     """Every layer gets a correction, and no entry is lost. A family that was never swept prices those layers only."""
-    if edge_ns := predictor.evidence.get("edge_ns_per_byte"):  # a kernel alone has edges that it lacks in a model
-        samples = {
-            name: [row._replace(ms=row.ms - edge_ns * row.quantities["activation_bytes"] / 1e6) for row in rows]
-            for name, rows in samples.items()
-        }
     kernels = dict(predictor.kernels)
     for name, rows in samples.items():
         kernels[name] = corrected(kernels.get(name) or _in_proportion(name, rows), rows)
@@ -37,8 +33,8 @@ def extend(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) -> Pre
 
 def _in_proportion(name: str, samples: Sequence[Sample]) -> KernelModel:
     """A few layers say nothing of others. Between one layer's sizes, its time follows its main work."""
-    term = main_term(name.rpartition("/")[0]) or "bytes"
-    work = sum(prod(sample.quantities[factor] for factor, _ in parse_term(term)) for sample in samples)
+    term = main_term(operator_in(name)) or "bytes"
+    work = sum(prod(sample.quantities[factor] for factor in term.split()) for sample in samples)
     ns = significant(max(sum(sample.ms for sample in samples) * 1e6, 1) / max(work, 1))
     return KernelModel(("", term), Region((0, 1), (1, ns), _LAYER_SPREAD), {}, error=_LAYER_SPREAD, corrected_only=True)
 

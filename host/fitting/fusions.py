@@ -11,9 +11,10 @@ import numpy as np
 
 from host.workspace.trials import Round, Trial
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule
+from predictor.operators import precision_in
 
 # A chain is fused when it saves more than this share of the time of the operator that would vanish.
-_FUSED_SHARE = 0.5
+FUSED_SHARE = 0.5
 # The chance that the median saving lies beyond one end of its interval. Eight rounds are the fewest that reach it.
 _RISK = 0.004
 
@@ -26,7 +27,7 @@ def judge(savings: Sequence[float]) -> tuple[str, tuple[float, ...]]:
     low, high = ordered[max(trimmed, 0)], ordered[-1 - max(trimmed, 0)]
     # A sweep looks at a hundred probes many times each, so barely clearing the line is not enough.
     margin = (high - low) / 4
-    verdict = FUSED if low > _FUSED_SHARE + margin else NOT_FUSED if high < _FUSED_SHARE - margin else UNDECIDED
+    verdict = FUSED if low > FUSED_SHARE + margin else NOT_FUSED if high < FUSED_SHARE - margin else UNDECIDED
     return verdict if trimmed >= 0 else UNDECIDED, (low, float(np.median(ordered)), high)
 
 
@@ -65,4 +66,4 @@ def fusion_rules(probes: Iterable[Trial]) -> tuple[FusionRule, ...]:
         found = {rule.verdict, *before}
         return replace(rule, verdict=next(each for each in (NOT_FUSED, UNDECIDED, FUSED) if each in found))
 
-    return tuple(sorted(map(settled, rules), key=lambda rule: (rule.pattern[0].rpartition("/")[2], rule.pattern)))
+    return tuple(sorted(map(settled, rules), key=lambda rule: (precision_in(rule.pattern[0]), rule.pattern)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from host.catalog import ENTRIES
+from host.catalog import entries
 from predictor.graph import ITEM_BYTES, NO_ID, Constant, Graph, Node, Operation, Tensor, graph_of
 from predictor.operators import OPERATORS
 from predictor.variants import MOST_INDICES
@@ -25,7 +25,7 @@ def alone(op: Operation) -> Graph:
 
 def can_run_alone(op: Operation) -> bool:
     """Views, variables and loops only have a cost among other operators, which is how the general sweep times them."""
-    entry = ENTRIES.get(op.type)
+    entry = entries().get(op.type)
     return op.type != "WHILE" and (entry is None or entry.without is None)
 
 

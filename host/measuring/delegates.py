@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import shlex
 
+from host.backends import backend_of
 from host.devices import Device
-from host.measuring.jobs import graph_job, reference_graph
+from host.networks.fixed import reference_graph
 from host.system.errors import UserError
 from host.system.terminal import printable
+from predictor import Target
 from predictor.precision import convert
 from protocol import RuntimeOptions
 
 
-def require_delegate_at_work(device: Device, options: RuntimeOptions) -> None:
+def require_delegate_at_work(device: Device, options: RuntimeOptions, target: Target) -> None:
     """A delegate may leave many operators to the CPU, but one that takes no convolution has found no hardware."""
-    if options.runtime != "tflite" or "delegate" not in options.settings:
+    if "delegate" not in options.settings:
         return
     errors = []
     for precision in ("int8", "float32", "uint8"):
-        (result,) = device.run(options, [graph_job(convert(reference_graph(), precision), "tflite")])
-        if result.fallback_ops == 0:
+        (result,) = device.run(options, [backend_of(target).job(convert(reference_graph(), precision))])
+        if not result.error and not result.fallback_ops:
             return
         errors.append(result.error)
     if all(errors):

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from host.devices import Device
 from host.measuring.alone import alone, can_run_alone
-from host.measuring.jobs import graph_job, idle_graph
 from host.measuring.repeats import KERNELS, DeviceBusy, Repeats
 from host.measuring.rounds import Task
+from host.measuring.targets import backend_on
+from host.networks.fixed import idle_graph
 from host.workspace.trials import CUT, Trial, latency_of
 from host.writers import Unwritable
 from predictor.graph import Operation
@@ -23,13 +24,13 @@ def measure_kernels(device: Device, options: RuntimeOptions, ops: Sequence[Opera
     None stands for one that has no time of its own (a view, a variable, a loop's turn) or does not run alone.
     For a model's kernels, pass `[kernel.node.op for kernel in prediction.kernels]`. Raises DeviceBusy.
     """
-    model_format = device.runtime(options.runtime).format
+    backend = backend_on(device, options)
     keys = list(map(kernel_key, ops))
     graphs = {(): idle_graph(), **{key: alone(op) for key, op in dict(zip(keys, ops)).items() if can_run_alone(op)}}
     tasks = {}
     for key, graph in graphs.items():
         with suppress(Unwritable):
-            tasks[key] = Task(Trial(CUT, "", (graph,)), [graph_job(graph, model_format)], 0.0)
+            tasks[key] = Task(Trial(CUT, "", (graph,)), [backend.job(graph)], 0.0)
     repeats = Repeats(device, options, KERNELS)
     for _ in repeats.run(list(tasks.values())):
         pass

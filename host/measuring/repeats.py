@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from host.devices import Device
-from host.measuring.jobs import graph_job, reference_graph
 from host.measuring.rounds import Rounds, Settled, Task
+from host.measuring.targets import backend_on
+from host.networks.fixed import reference_graph
 from host.system.errors import UserError
 from host.workspace.trials import ANY_PACE, MOST_DRIFT, Pace, Round, Trial, same_pace
 from protocol import RuntimeOptions
@@ -62,7 +63,7 @@ class Repeats:
         self.pace = Pace.at(reference_ms * 1e6) if reference_ms else ANY_PACE
         reference = None
         with suppress(UserError):  # a plug-in's runtime may load a format that lathost cannot write
-            job = graph_job(reference_graph(), device.runtime(options.runtime).format)
+            job = backend_on(device, options).job(reference_graph())
             reference = replace(job, warmup_ms=_REFERENCE_WARMUP_MS) if with_reference else None
         self._rounds = Rounds(reference, assumed_ns=round((reference_ms or 0) * 1e6) or 1)
         self.has_reference = reference is not None

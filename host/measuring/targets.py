@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+from host.backends import backend_of
+from host.backends.record import Backend
 from host.devices import Device
 from host.measuring.delegates import require_delegate_at_work
 from host.system.errors import UserError
@@ -25,10 +27,15 @@ def target_of(device: Device, options: RuntimeOptions) -> Target:
         runtime_version=runtime.version,
         model_format=runtime.format,
         channel_block=runtime.channel_block,
+        channels_last=runtime.channels_last,
         threads=options.threads,
         cores=options.cores,
         settings=dict(options.settings),
     )
+
+
+def backend_on(device: Device, options: RuntimeOptions) -> Backend:
+    return backend_of(target_of(device, options))
 
 
 def options_of(target: Target) -> RuntimeOptions:
@@ -48,7 +55,7 @@ def require_target(device: Device, target: Target, predictor_name: str) -> Runti
                 f"its {fact.name.replace('_', ' ')} is {actual}, not {expected}",
                 f"Name a device of the right kind, or sweep this one: lathost sweep {device.spec}",
             )
-    require_delegate_at_work(device, options)
+    require_delegate_at_work(device, options, target)
     return device.resolve(options)
 
 

@@ -9,9 +9,9 @@ from statistics import median
 
 import numpy as np
 
+from host.backends import backend_of
 from host.devices import Device
 from host.measuring.bench import Measurement, measure
-from host.measuring.jobs import graph_job
 from host.measuring.targets import evidence_ms, require_target
 from host.models.inputs import file_job, shapes_of
 from host.networks.zoo import ARCHITECTURES, architecture
@@ -57,7 +57,7 @@ def validate(
     for row, (_, model) in zip(rows, models):
         try:
             if isinstance(model, Graph):
-                job, fed_shapes = graph_job(model, predictor.target.model_format), shapes
+                job, fed_shapes = backend_of(predictor.target).job(model), shapes
             else:
                 job = file_job(device, options, model, shapes, signature, arrays)
                 fed_shapes = shapes_of(job) if arrays else shapes

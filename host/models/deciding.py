@@ -11,8 +11,8 @@ from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from host.models.files import open_model
-from host.models.outlines import Outline, Step, outline_of
+from host.models.files import FILE_FORMATS, open_model
+from host.models.outlines import Outline, Step
 from host.system.errors import UserError
 from predictor.readers.onnx_proto import Damaged
 from predictor.resolve import MAX_NESTING, MAX_STEPS, MISFITS
@@ -47,8 +47,9 @@ _CONDITIONS = {"Loop": "body", "WHILE": "cond"}
 
 
 def deciding_inputs(path: Path, signature: str | None) -> set[str]:
+    found, data = open_model(path)
     try:
-        outline, names = outline_of(*open_model(path), signature)
+        outline, names = FILE_FORMATS[found].outline(data, signature)
         flow = _Flow()
         inputs, _ = flow.follow(outline, {}, 0)
     except (Damaged, struct.error, *MISFITS) as error:

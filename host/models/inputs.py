@@ -34,7 +34,7 @@ def file_job(
     arrays: Mapping[str, np.ndarray] | None = None,
 ) -> Job:
     """The model with one value for each input that the runtime says it has. An array's shape is its input's."""
-    job = model_job(path, options.runtime, device.runtime(options.runtime).format, signature)
+    job = model_job(device, options, path, signature)
     try:
         declared = ask_interface(device, options, job)
         if declared is None:

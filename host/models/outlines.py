@@ -30,12 +30,16 @@ class Outline(NamedTuple):
     outputs: Sequence[Hashable]
 
 
-def outline_of(model_format: str, data: Any, signature: str | None) -> tuple[Outline, Mapping[Hashable, str]]:
-    """The outline, and the name of each of its inputs. Raises what the format's reader does for a damaged file."""
-    if model_format == "tflite":
-        graph, _ = read_unresolved(data, signature)
-        return _of_graph(graph), {port.id: port.name for port in graph.inputs}
-    outline = _of_onnx_model(proto.Message(data)) if model_format == "onnx" else _of_ort_file(data)
+# An outline, and the name of each of its inputs.
+Named = tuple[Outline, Mapping[Hashable, str]]
+
+
+def tflite_outline(data: Any, signature: str | None) -> Named:
+    graph, _ = read_unresolved(data, signature)
+    return _of_graph(graph), {port.id: port.name for port in graph.inputs}
+
+
+def _by_its_own_names(outline: Outline) -> Named:
     return outline, {name: str(name) for name in outline.inputs}
 
 
@@ -47,7 +51,8 @@ def _of_graph(graph: Graph) -> Outline:
     return Outline([port.id for port in graph.inputs], (step(*node[:3]) for node in graph.nodes), graph.outputs)
 
 
-def _of_onnx_model(model: proto.Message) -> Outline:
+def onnx_outline(data: Any, signature: str | None) -> Named:
+    model = proto.Message(data)
     functions = {
         (each.text(proto.FUNCTION_DOMAIN), each.text(proto.FUNCTION_NAME)): each
         for each in model.messages(proto.MODEL_FUNCTION)
@@ -74,7 +79,7 @@ def _of_onnx_model(model: proto.Message) -> Outline:
             type, bodies = "function", {"body": partial(of_function, function)}
         return Step(type, node.texts(proto.NODE_INPUT), node.texts(proto.NODE_OUTPUT), bodies)
 
-    return of_graph(model.message(proto.MODEL_GRAPH))
+    return _by_its_own_names(of_graph(model.message(proto.MODEL_GRAPH)))
 
 
 # Field numbers, from ONNX Runtime's ort.fbs. The host need not have the package that holds its generated classes.
@@ -108,7 +113,7 @@ class _Fields(Table):
         return [self.String(at).decode(errors="replace") for at in self._items(number)]
 
 
-def _of_ort_file(data: Any) -> Outline:
+def ort_outline(data: Any, signature: str | None) -> Named:
     def of_graph(graph: _Fields) -> Outline:
         return Outline(graph.texts(_GRAPH_INPUTS), map(step, graph.tables(_GRAPH_NODES)), graph.texts(_GRAPH_OUTPUTS))
 
@@ -120,4 +125,4 @@ def _of_ort_file(data: Any) -> Outline:
         return Step(node.text(_NODE_TYPE), node.texts(_NODE_INPUTS), node.texts(_NODE_OUTPUTS), bodies)
 
     session = _Fields(data, Table(data, 0).Get(UOffsetTFlags, 0))
-    return of_graph(session.table(_SESSION_MODEL).table(_MODEL_GRAPH))
+    return _by_its_own_names(of_graph(session.table(_SESSION_MODEL).table(_MODEL_GRAPH)))

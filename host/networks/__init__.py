@@ -1,1 +1,1 @@
-"""Whole networks that lathost makes up: random stacks for the fit, and well-known ones for judging it."""
+"""Graphs that lathost makes up: random stacks for the fit, probes for fusion, and well-known networks to judge by."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from predictor.builder import Network, Value, factors
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors
 from predictor.graph import constant
 
 

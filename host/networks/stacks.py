@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from host.catalog.draw import Draw
 from host.networks import blocks
-from predictor.builder import Network, Value, factors
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import factors
 from predictor.graph import Graph, constant, graph_of
 from predictor.precision import convert
 

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from host.networks.blocks import eighths, inverted_residual, residual, transformer
-from predictor.builder import Network, Value, weights
+from predictor import Value
+from predictor.builder import Network
+from predictor.building import weights
 from predictor.graph import Graph, graph_of
 from predictor.precision import convert
 

@@ -8,6 +8,7 @@ from typing import Any
 from host.system.terminal import format_bytes, format_ms, print_table, printable
 from predictor import Kernel, Memory, Prediction, Predictor
 from predictor.graph import format_shape
+from predictor.operators import precision_in
 
 _LONGEST_NAME = 44
 KERNEL_HEADER = ("#", "name", "operators", "precision", "output")
@@ -24,7 +25,7 @@ def short_name(name: str) -> str:
 
 
 def kernel_cells(index: int, kernel: Kernel) -> list[object]:
-    precision = kernel.family.rpartition("/")[2]
+    precision = precision_in(kernel.family)
     return [index, short_name(kernel.name), "+".join(kernel.operators), precision, format_shape(kernel.shape)]
 
 

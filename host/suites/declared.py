@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from host.models.files import open_model
+from host.models.files import FILE_FORMATS, open_model
 from host.models.interface import Interface, Slot, slot_of
 from predictor import ModelError, read_model
 from predictor.graph import Tensor
 from predictor.readers import Shapes
-from predictor.readers.tflite_file import read_unresolved
 from protocol import Port
 
 
 def declared_interface(path: Path, shapes: Shapes, signature: str | None) -> Interface:
     """A .tflite may leave dimensions open here, for the suite's `inputs` to settle."""
     found, data = open_model(path)
-    if found != "tflite":
+    unresolved = FILE_FORMATS[found].unresolved if found in FILE_FORMATS else None
+    if unresolved is None:
         ports = read_model(path, shapes, signature).inputs
         slots = (Slot((name,), t.shape, t.dtype, None, t.values if t.is_known else None) for name, _, t in ports)
         return Interface(tuple(slots))
     try:
-        graph, aliases = read_unresolved(data, signature)
+        graph, aliases = unresolved(data, signature)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
     inputs = tuple(_slot(name, aliases.get(value), tensor) for name, value, tensor in graph.inputs)

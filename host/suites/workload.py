@@ -51,13 +51,13 @@ class Workload:
         return shapes_of(with_inputs(Job(0, ()), self.samples[0]))
 
     def job(self, device: Device, options: RuntimeOptions) -> Job:
-        job = model_job(self.path, options.runtime, device.runtime(options.runtime).format, self.signature)
+        job = model_job(device, options, self.path, self.signature)
         return with_inputs(job, self.samples[0])
 
 
 def describe_by_runtime(device: Device, options: RuntimeOptions) -> Describe:
     def describe(path: Path, shapes: Shapes, signature: str | None) -> Interface:
-        job = model_job(path, options.runtime, device.runtime(options.runtime).format, signature)
+        job = model_job(device, options, path, signature)
         interface = ask_interface(device, options, job)
         if interface is None:
             raise UserError(f"the runtime {options.runtime} chooses its own inputs and returns no outputs")

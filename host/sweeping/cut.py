@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from host.catalog.onnx_families import with_and_without
-from host.fitting.edges import TRANSPOSING
+from host.backends.onnx_families import with_and_without
+from host.fitting.samples import TRANSPOSING
 from host.measuring.alone import alone, can_run_alone
 from predictor import Kernel, Target
 from predictor.graph import Graph, Operation, Tensor
-from predictor.lowering import lower
-from predictor.operators import OPERATORS, family, kernel_key, precision
+from predictor.lowering import lowering_for
+from predictor.operators import family, kernel_key, precision, row_of
 from predictor.resolve import MISFITS, reshaped
 from predictor.variants import ATTRIBUTES
 
@@ -26,7 +26,7 @@ def own_kernels(kernels: Iterable[Kernel]) -> list[Operation]:
         for kernel in ordered
         if can_run_alone(kernel.node.op)
         or kernel.family == TRANSPOSING
-        or (kernel.latency_ms is None and _is_view(kernel.node.op))
+        or (kernel.latency_ms is None and row_of(kernel.node.op).keeps_scale)
     )
 
 
@@ -37,18 +37,13 @@ def with_neighbours(own: list[Operation]) -> list[Operation]:
 
 def with_edges(ops: list[Operation], target: Target) -> list[Operation]:
     """Adds the transposes that each kernel has at its edges when it runs alone, whose time is taken from its own."""
-    if target.model_format != "onnx":
-        return ops
-    lowered = (lower(alone(op), target) for op in ops if precision(op) == "int8" and op.type != "REORDER")
+    lower = lowering_for(target)
+    lowered = (lower(alone(op)) for op in ops if precision(op) == "int8" and op.type != "REORDER")
     return _distinct([*ops, *(node.op for graph in lowered for node in graph.nodes if family(node.op) == TRANSPOSING)])
 
 
 def graphs_of(op: Operation) -> tuple[Graph, ...]:
     return with_and_without(op) if family(op) == TRANSPOSING else (alone(op),)
-
-
-def _is_view(op: Operation) -> bool:
-    return op.type in OPERATORS and OPERATORS[op.type].keeps_scale
 
 
 def _distinct(ops: Iterable[Operation]) -> list[Operation]:

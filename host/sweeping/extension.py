@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from host.backends import backend_of
+from host.backends.record import Backend
 from host.catalog import subject
 from host.fitting.fit import with_cuts
-from host.measuring.jobs import SLOW_LOAD_S, graph_job
+from host.measuring.reference import SLOW_LOAD_S
 from host.measuring.repeats import KERNELS, Effort, Repeats
 from host.measuring.rounds import Task
 from host.measuring.targets import evidence_ms
-from host.sweeping.compiles import compiled_job
 from host.sweeping.cut import graphs_of, own_kernels, with_edges, with_neighbours
+from host.sweeping.slow_compiler import compiled_job
 from host.sweeping.sweep import SweepSetup, check_reference
 from host.system.terminal import printable, say
 from host.workspace import Sweep
@@ -45,8 +47,8 @@ def sweep_for(
     reference_ms = evidence_ms(predictor, "reference_ms")
     job_s = check_reference(setup, (reference_ms or float("inf")) * 1e6)
     own = own_kernels(kernel for graph in graphs for kernel in predictor.predict(graph, partial=True).kernels)
-    target = predictor.target
-    tasks = [_task(op, target.model_format, job_s) for op in with_edges(with_neighbours(own), target)]
+    backend = backend_of(predictor.target)
+    tasks = [_task(op, backend, job_s) for op in with_edges(with_neighbours(own), predictor.target)]
     budget_s = budget_s or _BUDGET_S * max(len(graphs) / _MODELS_PER_BUDGET, 1)
     stored = _resumed(setup, tasks) or setup.series.begin(budget_s, setup.devices[0].info, is_cuts=True)
     say(f"Timing {len(tasks)} kernels cut from the model{'s' * (len(graphs) != 1)} on {setup.devices[0].spec}.")
@@ -75,11 +77,11 @@ def sweep_for(
     return Extension(replace(extended, evidence=evidence), {**postponed, **refused}, bool(postponed))
 
 
-def _task(op: Operation, model_format: str, job_s: float) -> Task:
+def _task(op: Operation, backend: Backend, job_s: float) -> Task:
     trial = Trial(CUT, family(op), graphs_of(op))
     try:
         jobs = [
-            compiled_job(graph, model_format, job_s) if job_s >= SLOW_LOAD_S else graph_job(graph, model_format)
+            compiled_job(backend, graph, job_s) if job_s >= SLOW_LOAD_S else backend.job(graph)
             for graph in trial.graphs
         ]
     except Unwritable as error:

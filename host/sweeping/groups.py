@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from host.devices import Device
-from host.measuring.jobs import time_reference
+from host.measuring.reference import time_reference
 from host.measuring.targets import target_of
 from host.system.errors import UserError
 from host.workspace.trials import burst_latency

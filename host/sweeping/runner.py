@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from host.devices import Condition, Device
 from host.measuring.rounds import BATCH_S, Batch
-from host.sweeping.compiles import Compiles
 from host.sweeping.schedule import Schedule
+from host.sweeping.slow_compiler import SlowCompilerSchedule
 from host.system.errors import UserError
 from host.system.terminal import say
 from host.workspace import Series, Sweep
@@ -51,7 +51,7 @@ class Runner:
         options: RuntimeOptions,
         series: Series,
         sweep: Sweep,
-        schedule: Schedule | Compiles,
+        schedule: Schedule | SlowCompilerSchedule,
         clock: Clock,
     ) -> None:
         self._lanes = [_Lane(device) for device in devices]

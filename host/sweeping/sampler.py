@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from math import prod
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
-from host.catalog import PRECISION_SHARES, Family, families, main_term, subject
+from host.backends.record import Backend
+from host.catalog import Family, main_work, subject
 from host.catalog.draw import Draw
-from host.catalog.onnx_families import network_shares
-from host.measuring.jobs import is_scarce
 from host.networks.stacks import random_stack
 from host.workspace.trials import KERNEL, NETWORK, Trial
-from predictor import Predictor, Target
-from predictor.graph import Operation
-from predictor.latency import KernelModel, parse_term
-from predictor.operators import family, quantities
+from predictor import Graph, Predictor
+from predictor.latency import KernelModel
+from predictor.operators import quantities
 from predictor.resolve import with_computed_shapes
 
 _NETWORK_SHARE = 0.27  # of the device's time
@@ -32,13 +30,32 @@ _MOST_BYTES = 160 << 20
 # The first of a kind are small, since a slow path may take a thousand times as long as a fast one.
 _FIRST_WORK = {KERNEL: 3e6, NETWORK: 1e8}
 _MOST_GROWTH = 30
+_MOST_TRIES = 50  # at drawing an affordable trial, before the cheapest of them is taken
+_PLENTY_OF_JOBS = 40_000
 
 
-def work_of(op: Operation) -> float:
-    """A guess at an operation's cost in multiply-adds, loading included, good to within a factor of a few."""
-    named = quantities(op)
-    main = parse_term(main_term(op.type))
-    return prod(named[name] for name, _ in main) + 4 * named["activation_bytes"] + 15 * named["weight_bytes"]
+def is_scarce(backend: Backend, budget_s: float, job_s: float) -> bool:
+    """Whether loading leaves so few jobs that a new kernel tells more than a second look at an old one."""
+    return backend.has_dear_loads and budget_s / job_s < _PLENTY_OF_JOBS
+
+
+def work_of(graph: Graph) -> float:
+    """A guess at its cost in multiply-adds, loading included, good to within a factor of a few."""
+    total = 0.0
+    for node in graph.nodes:
+        named = quantities(node.op)
+        total += main_work(node.op.type, named) + 4 * named["activation_bytes"] + 15 * named["weight_bytes"]
+    return total
+
+
+def bytes_needed(graph: Graph) -> int:
+    weight_bytes = sum(t.nbytes for node in graph.nodes for t in node.op.inputs if t and t.constant)
+    return weight_bytes + 3 * max(tensor.nbytes for _, tensor in graph.tensors())
+
+
+def most_bytes(device_bytes: int) -> float:
+    """What one generated model may need."""
+    return min(_MOST_BYTES, device_bytes / 8)
 
 
 @dataclass
@@ -54,12 +71,17 @@ class Source:
     failures: int = 0
     planned_s: float = 0.0
     least_s: float = 0.0  # what even the smallest trial costs
-    timed: list[float] = field(default_factory=lambda: [0.0, 0.0])  # seconds and work, in all
+    timed_s: float = 0.0  # beyond `least_s`, by all of its trials
+    timed_work: float = 0.0
     largest_work: float = 0.0
 
+    def graphs(self, draw: Draw) -> Iterator[tuple[Graph, ...]]:
+        return (
+            self.family.samples(draw) if self.family else ((random_stack(draw, self.name),) for _ in itertools.count())
+        )
+
     def cost_s(self, work: float) -> float:
-        seconds, done = self.timed
-        return self.least_s + work * seconds / done if done else self.least_s * 2
+        return self.least_s + work * self.timed_s / self.timed_work if self.timed_work else self.least_s * 2
 
 
 @dataclass(frozen=True)
@@ -73,28 +95,25 @@ class Candidate:
 class Sampler:
     def __init__(
         self,
+        backend: Backend,
         precisions: Collection[str],
         budget_s: float,
         job_s: float,
         memory_bytes: int,
         counts: Mapping[str, int],
         seed: int,
-        target: Target | None = None,
     ) -> None:
         """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
         self._draw, self._budget_s, self._job_s = Draw(seed), budget_s, job_s
         self.minds_computed_shapes = False  # if so, some trials are made part of a model that computes one
-        self._most_bytes = min(_MOST_BYTES, memory_bytes / 8)
+        self._most_bytes = most_bytes(memory_bytes)
         self._kernels = [
             Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s / 2)
-            for each in families(precisions, target)
+            for each in backend.families(precisions)
         ]
-        self._fewest = _FEWEST_KERNELS // (2 if target and is_scarce(target.model_format, budget_s, job_s) else 1)
-        shares = {**PRECISION_SHARES, "float16": 0.04}
-        if target and target.model_format == "onnx":
-            shares = network_shares(target, precisions)
-            precisions = list(shares)
-        self._networks = [Source(NETWORK, name, shares[name], least_s=job_s * 10) for name in precisions]
+        self._fewest = _FEWEST_KERNELS // (2 if is_scarce(backend, budget_s, job_s) else 1)
+        shares = backend.network_shares(precisions)
+        self._networks = [Source(NETWORK, name, share, least_s=job_s * 10) for name, share in shares.items()]
         self._rebalance()
 
     def steer(self, predictor: Predictor) -> None:
@@ -140,34 +159,17 @@ class Sampler:
         if source.role == KERNEL:  # a family with little time does better with many small samples than one large
             usual_s = max(min(usual_s, source.weight * self._budget_s / 60), 3 * source.least_s)
         most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
-        cheapest = None
-        for _ in range(50):
-            candidate, size = self._any(source)
-            if candidate is None:
-                continue
-            fits = size <= self._most_bytes and candidate.work <= most_work and candidate.cost_s <= most_s
+        candidates = []
+        for graphs in itertools.islice(source.graphs(self._draw), _MOST_TRIES):
+            if self.minds_computed_shapes and self._draw.chance(_COMPUTED_SHAPES_SHARE):
+                graphs = tuple(map(with_computed_shapes, graphs))
+            work = sum(map(work_of, graphs))
+            candidate = Candidate(Trial(source.role, source.name, graphs), source.cost_s(work), source, work)
+            fits = bytes_needed(graphs[0]) <= self._most_bytes and work <= most_work and candidate.cost_s <= most_s
             if fits and self._draw.chance(usual_s / candidate.cost_s * self._need(source, candidate.trial)):
                 return candidate
-            if cheapest is None or candidate.work < cheapest.work:
-                cheapest = candidate
-        assert cheapest is not None
-        return cheapest
-
-    def _any(self, source: Source) -> tuple[Candidate | None, int]:
-        """A trial of any size, and the bytes that it needs. It is None if converting made it another family's."""
-        if source.family:
-            graphs = source.family.sample(self._draw)
-            if family(subject(graphs[0], source.name)) != source.name:
-                return None, 0
-        else:
-            graphs = (random_stack(self._draw, source.name),)
-        if self.minds_computed_shapes and self._draw.chance(_COMPUTED_SHAPES_SHARE):
-            graphs = tuple(map(with_computed_shapes, graphs))
-        ops = [node.op for graph in graphs for node in graph.nodes]
-        work = sum(map(work_of, ops))
-        weight_bytes = sum(t.nbytes for op in ops for t in op.inputs if t and t.constant)
-        size = weight_bytes + 3 * max(tensor.nbytes for _, tensor in graphs[0].tensors())
-        return Candidate(Trial(source.role, source.name, graphs), source.cost_s(work), source, work), size
+            candidates.append(candidate)
+        return min(candidates, key=lambda each: each.work)
 
     def _need(self, source: Source, trial: Trial) -> float:
         """Above 1 in a region that the last fit explains worse than the rest of its family."""
@@ -186,6 +188,6 @@ class Sampler:
             return
         source.planned_s += cost_s - candidate.cost_s
         source.least_s = min(source.least_s, cost_s)
-        source.timed[0] += cost_s - source.least_s
-        source.timed[1] += candidate.work
+        source.timed_s += cost_s - source.least_s
+        source.timed_work += candidate.work
         source.largest_work = max(source.largest_work, candidate.work)

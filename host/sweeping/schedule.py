@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
+from host.backends.record import Backend
 from host.fitting.fusions import rule_of
-from host.measuring.jobs import graph_job, is_scarce, reference_graph
 from host.measuring.rounds import MOST_TASKS, Batch, Rounds, Settled, Task
-from host.sweeping.sampler import Candidate
+from host.networks.fixed import reference_graph
+from host.sweeping.sampler import Candidate, is_scarce
 from host.workspace.trials import KERNEL, NETWORK, PROBE, Pace, Trial
 from host.writers import Unwritable
 from predictor import Graph
@@ -42,14 +43,14 @@ class Schedule:
         fresh: Callable[[], Candidate | None],
         learn: Callable[[Candidate, float | None], None],
         probes: Iterable[Trial],
-        model_format: str,
+        backend: Backend,
         budget_s: float,
         job_s: float,
     ) -> None:
-        self._fresh, self._learn, self._format = fresh, learn, model_format
+        self._fresh, self._learn, self._backend = fresh, learn, backend
         self._budget_s, self._job_s = budget_s, job_s
         self._probes, self._probe_s = deque(probes), 0.0
-        self._rounds = Rounds(graph_job(reference_graph(), model_format), job_s)
+        self._rounds = Rounds(backend.job(reference_graph()), job_s)
         self._waiting: list[tuple[float, int, ScheduledTask]] = []
         self._waiting_s = 0.0
         self._order, self._random = itertools.count(), random.Random(0)
@@ -93,7 +94,7 @@ class Schedule:
         return None
 
     def _job(self, graph: Graph, role: str) -> Job:
-        job = graph_job(graph, self._format, 5.0, 200) if role == NETWORK else graph_job(graph, self._format)
+        job = self._backend.job(graph, 5.0, 200) if role == NETWORK else self._backend.job(graph)
         # Where a job warms up at all, it may do so for a tenth of the time that loading it takes.
         warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
         return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
@@ -117,7 +118,7 @@ class Schedule:
         if trial.role == PROBE:
             return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
         clean = [self.pace.at_usual_pace(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
-        if not clean or is_scarce(self._format, self._budget_s, self._job_s):
+        if not clean or is_scarce(self._backend, self._budget_s, self._job_s):
             return not clean
         best, second, *_ = *sorted(clean), inf, inf
         disagree = second > best * (1 + _AGREEMENT) + 200

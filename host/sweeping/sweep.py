@@ -11,22 +11,21 @@ from math import inf
 
 from tqdm import tqdm
 
+from host.backends import backend_of
 from host.devices import Device
 from host.fitting.fit import ROUGH, fit
-from host.fitting.fusions import pooled_rounds, rule_of
-from host.measuring.jobs import minds_computed_shapes, time_reference
-from host.sweeping.compiles import load_s, packs_for
-from host.sweeping.onnx_probes import onnx_probe_trials
-from host.sweeping.probes import probe_trials
+from host.measuring.reference import load_s, minds_computed_shapes, time_reference
+from host.sweeping.packed_models import PackedModels
+from host.sweeping.probes import probe_trials, undecided
 from host.sweeping.runner import Clock, Runner
 from host.sweeping.sampler import Sampler
 from host.sweeping.schedule import Schedule
+from host.sweeping.slow_compiler import SlowCompilerSchedule, needs_packs
 from host.system.errors import UserError
 from host.system.terminal import format_duration, say
 from host.workspace import Series
-from host.workspace.trials import KERNEL, MOST_DRIFT, PROBE, Trial, burst_latency
+from host.workspace.trials import KERNEL, MOST_DRIFT, NETWORK, burst_latency
 from predictor import Predictor
-from predictor.fusion import UNDECIDED
 from predictor.precision import PRECISIONS
 from protocol import RuntimeOptions
 
@@ -62,6 +61,7 @@ def sweep(
     budget_s: float | None = None,
     precisions: Collection[str] = PRECISIONS,
     reference_ms: float | None = None,
+    seed: int | None = None,
 ) -> Predictor:
     """`reference_ms` is the reference kernel's time in a predictor that the result is to be merged with."""
     series, info = setup.series, setup.devices[0].info
@@ -71,16 +71,8 @@ def sweep(
     is_stretched = not budget_s and stretched_s > DEFAULT_BUDGET_S
     budget_s = budget_s or (resumed.budget_s if resumed else stretched_s)
 
-    # Either of these may refuse the sweep, so nothing is stored before them.
-    device_s = budget_s * len(setup.devices)
-    seed = random.getrandbits(64)
-    sampler = Sampler(precisions, device_s, job_s, info.memory_bytes, series.counts(KERNEL), seed, series.target)
-    packs = packs_for(setup.devices[0], setup.options, series, precisions, device_s, job_s)
-    sampler.minds_computed_shapes = not packs and minds_computed_shapes(setup.devices[0], setup.options)
-    schedule = packs or Schedule(
-        sampler.next, sampler.learn, _open_probes(series, precisions), series.target.model_format, device_s, job_s
-    )
-
+    # This may refuse the sweep, so nothing is stored before it.
+    schedule, sampler = _schedule(setup, budget_s * len(setup.devices), job_s, precisions, _seed_for(series, seed))
     if resumed:
         stored = resumed._replace(budget_s=budget_s)
         say(f"Resuming the sweep of {series.target}: {format_duration(max(budget_s - stored.spent_s, 0))} left.")
@@ -99,7 +91,7 @@ def sweep(
             if reconnects != (now := [device.reconnects for device in setup.devices]):
                 reconnects[:] = now
                 check_reference(setup, schedule.pace.usual_ns)
-            if points and runner.spent_s > points[0] and series.counts(KERNEL):
+            if sampler and points and runner.spent_s > points[0]:
                 points.popleft()
                 runner.fill(5)
                 with suppress(UserError):  # no sample so far was undisturbed
@@ -113,6 +105,28 @@ def sweep(
         raise
     series.finish(stored)  # only now, so that after a Ctrl-C in the fit the same command just fits
     return predictor
+
+
+def _seed_for(series: Series, given: int | None) -> int:
+    """A sweep that adds to others, or is resumed, must not draw their kernels again, even with their seed."""
+    earlier = sum(count for role in (KERNEL, NETWORK) for count in series.counts(role).values())
+    return random.Random(None if given is None else f"{given} {earlier}").getrandbits(64)
+
+
+def _schedule(
+    setup: SweepSetup, device_s: float, job_s: float, precisions: Collection[str], seed: int
+) -> tuple[Schedule | SlowCompilerSchedule, Sampler | None]:
+    """With the sampler that feeds it, if kernels are timed one by one."""
+    series, device, backend = setup.series, setup.devices[0], backend_of(setup.series.target)
+    if needs_packs(device, series, device_s, job_s):
+        models = PackedModels(backend, precisions, series, device.info.memory_bytes, seed)
+        say(f"{device.spec} takes {job_s:.2g} s to load a model, so each model will hold many kernels.")
+        reference_ns = burst_latency(time_reference(device, setup.options).samples_ns)
+        return SlowCompilerSchedule(models, backend, reference_ns, job_s), None
+    sampler = Sampler(backend, precisions, device_s, job_s, device.info.memory_bytes, series.counts(KERNEL), seed)
+    sampler.minds_computed_shapes = minds_computed_shapes(device, setup.options)
+    probes = undecided(probe_trials(backend, precisions), series)
+    return Schedule(sampler.next, sampler.learn, probes, backend, device_s, job_s), sampler
 
 
 def _check_series(setup: SweepSetup, reference_ms: float | None) -> float:
@@ -136,15 +150,6 @@ def _progress(setup: SweepSetup, budget_s: float) -> tqdm:
 def _fitting_s(budget_s: float) -> float:
     """Kept back for the final fit, whose time grows with the samples up to a limit."""
     return min(2 + 0.16 * budget_s, 0.3 * budget_s, 13)
-
-
-def _open_probes(series: Series, precisions: Collection[str]) -> list[Trial]:
-    earlier = pooled_rounds(series.trials(PROBE))
-    swept = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
-    trials = list(probe_trials(swept)) or list(probe_trials(["float32"]))[:1]  # one is needed, to time an idle call
-    if series.target.model_format == "onnx":
-        trials = list(onnx_probe_trials(series.target, {*swept, "float32"}))
-    return [trial for trial in trials if rule_of(trial.source, earlier.get(trial.source, [])).verdict == UNDECIDED]
 
 
 def check_reference(setup: SweepSetup, expected_ns: float) -> float:

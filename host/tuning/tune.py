@@ -16,7 +16,7 @@ from host.measuring.bench import Measurement, measure
 from host.measuring.comparing import compare_in_turns
 from host.measuring.repeats import DeviceBusy
 from host.measuring.targets import require_target
-from host.models.files import model_job, open_model
+from host.models.files import FILE_FORMATS, model_job, open_model
 from host.models.interface import ask_interface
 from host.models.samples import Sample, with_inputs
 from host.system.errors import UserError
@@ -72,17 +72,17 @@ class Tuned:
 
 def read_split(path: Path, data: Path, predictor: Predictor, host: Device) -> Split:
     """Everything that can be found wrong without the device that is tuned for."""
-    found, _ = open_model(path)
-    if found != "tflite" or predictor.target.model_format != "tflite":
-        culprit = (
-            f"{path} is in the {found} format"
-            if found != "tflite"
-            else f"{predictor.source} is for {predictor.target.runtime}"
-        )
-        raise UserError(
-            f"{culprit}, and only .tflite models can be tuned", "Give a float .tflite and a TFLite predictor."
-        )
-    interface = ask_interface(host, RuntimeOptions(), model_job(path, "tflite", "tflite", None))
+    found, target = open_model(path)[0], predictor.target
+    subjects = {
+        f"{path} is in the {found} format": found,
+        f"{predictor.source} is for {target.runtime}": target.model_format,
+    }
+    for cause, name in subjects.items():
+        if name not in FILE_FORMATS or not FILE_FORMATS[name].is_tunable:
+            raise UserError(
+                f"{cause}, and only .tflite models can be tuned", "Give a float .tflite and a TFLite predictor."
+            )
+    interface = ask_interface(host, RuntimeOptions(), model_job(host, RuntimeOptions(), path, None))
     assert interface is not None
     split = load_data(data, interface.inputs)
     graph = predictor.predict(path, shapes=_shapes(split)).graph

@@ -16,6 +16,7 @@ from host.system.errors import UserError
 from host.workspace.graphs import pack_graphs, unpack_graphs
 from host.workspace.trials import Pace, Round, RoundResult, Trial, burst_latency
 from predictor import Target
+from predictor.target import stored_target
 from protocol import Condition, DeviceInfo
 
 _FEWEST_LOADED = 12  # of each source, however low the limit
@@ -37,8 +38,7 @@ class BatchCondition(NamedTuple):
 
 def stored_targets(connection: sqlite3.Connection) -> dict[int, Target]:
     rows = connection.execute("SELECT id, description FROM targets ORDER BY id")
-    described = {number: json.loads(text) for number, text in rows}
-    return {number: Target(**{**facts, "cores": tuple(facts["cores"])}) for number, facts in described.items()}
+    return {number: stored_target(json.loads(text)) for number, text in rows}
 
 
 def find_series(connection: sqlite3.Connection, name: str | None) -> Series:

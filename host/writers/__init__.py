@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-
 from host.system.errors import UserError
-from predictor.graph import Graph, Tensor
-from protocol.jobs import ITEM_BYTES, Fill, Piece
-
-# Each model format with the module whose `write` makes it.
-WRITERS = {"tflite": "tflite_file", "onnx": "onnx_file"}
+from predictor.graph import Tensor
+from protocol.jobs import ITEM_BYTES, Fill
 
 
 class Unwritable(UserError):
@@ -33,9 +28,3 @@ def fill_for(tensor: Tensor, dtype: str, seed: int) -> Fill:
         raise Unwritable(f"lathost cannot make up values of the type {dtype}")
     bits, whole, low, high = _PACKED[dtype]
     return Fill(-(-tensor.size * bits // (8 * ITEM_BYTES[whole])), whole, low, high, seed)
-
-
-def write_model(graph: Graph, model_format: str) -> tuple[Piece, ...]:
-    if model_format not in WRITERS:
-        raise UserError(f"lathost cannot write {model_format!r} models", f"A runtime must take {' or '.join(WRITERS)}.")
-    return importlib.import_module(f"{__name__}.{WRITERS[model_format]}").write(graph)

@@ -14,8 +14,8 @@ from host.writers.onnx_layers import LAYERS
 from host.writers.onnx_operators import OPERATORS, Operand
 from host.writers.onnx_qoperators import CONTRIB_DOMAIN, as_qoperator
 from predictor.graph import ASYMMETRIC, NO_ID, UNSIGNED, Constant, Graph, Operation, Options, Shape, Tensor
+from predictor.lowering.optimizer import in_half_precision
 from predictor.lowering.quantization import QOPERATOR
-from predictor.lowering.runtimes import in_half_precision
 from predictor.lowering.transposes import as_planes
 from predictor.operators.planar import PLANAR
 from predictor.readers import onnx_proto as proto

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from host.writers import onnx_proto as encode
 from predictor import ModelError
@@ -26,7 +26,7 @@ MAX_FILE_BYTES = (2 << 30) - 1
 Weights = Callable[[proto.Message], Piece]  # gives what stands for a tensor's external bytes
 
 
-def self_contained(data: Any, path: Path) -> tuple[Piece, ...]:
+def self_contained(data: Any, path: Path) -> Any:
     def size_only(tensor: proto.Message) -> Piece:
         return Fill(proto.external_data(tensor, path.parent).size_bytes, "uint8", 0, 0)
 
@@ -36,9 +36,9 @@ def self_contained(data: Any, path: Path) -> tuple[Piece, ...]:
     try:
         _require_fit(len(data))
         if data.find(encode.field(1, "location")) < 0:
-            return (bytes(data),)
+            return data
         _require_fit(sum(map(piece_bytes, _inlined(memoryview(data), "model", size_only))))
-        return encode.joined(_inlined(memoryview(data), "model", content))
+        return b"".join(cast(list[bytes], _inlined(memoryview(data), "model", content)))
     except (proto.Damaged, RecursionError, ValueError) as error:
         raise ModelError(f"{path}: it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
     except ModelError as error:

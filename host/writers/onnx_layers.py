@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from host.writers.onnx_operators import Operand, Spelling
 from host.writers.onnx_proto import CODES
-from predictor.builder import factors
+from predictor.building import factors
 from predictor.graph import Operation, Shape
 from predictor.operators import precision
 

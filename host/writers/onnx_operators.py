@@ -9,7 +9,7 @@ from host.writers import Unwritable
 from host.writers.onnx_proto import CODES
 from predictor.graph import Operation, Tensor
 from predictor.operators.movement import strided_index
-from predictor.readers.onnx_operators import BINARY, COMPARISONS, REDUCTIONS, UNARY
+from predictor.readers.onnx_operators import BINARY, REDUCTIONS, UNARY
 from predictor.readers.onnx_proto import type_in_file
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _with_literal(type: str) -> Spelling:
 
 
 OPERATORS: dict[str, Spelling] = {
-    **{own: _renamed(type) for type, own in {**UNARY, **BINARY, **COMPARISONS}.items()},
+    **{own: _renamed(type) for type, own in {**UNARY, **BINARY}.items()},
     **{own: _reduce(type) for type, own in REDUCTIONS.items()},
     **dict.fromkeys(("RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"), _clamp),
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _view),

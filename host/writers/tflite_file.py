@@ -50,7 +50,7 @@ def _with_flatten(graph: Graph) -> Graph:
     net.last_id = max(value for value, _ in graph.tensors())
     x = net.input(1, 2, 2)
     first = [constant([0]), constant([1]), constant([1])]
-    batch = net.apply("STRIDED_SLICE", net.apply("SHAPE", x, dtype="int32", out_type=2), *first, shrink_axis_mask=1)
+    batch = net.apply("STRIDED_SLICE", net.apply("SHAPE", x, out_type=2), *first, shrink_axis_mask=1)
     shape = net.apply("PACK", batch, constant(4), values_count=2)
     flat = net.place(Operation("RESHAPE", (x.tensor, shape.tensor), (Tensor((UNKNOWN, 4)),), {}), (x.id, shape.id))
     ports = (*graph.inputs, net.ports[0]._replace(name="flattened"))

@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Collection
+from functools import partial
+from typing import Collection, Protocol
 
 from ..fusion import FusionRule
 from ..graph import Graph
+from ..precision import convert
 from ..target import Target
+from .onnx_runtimes import onnx_runtime_of
 
 
-def lower(graph: Graph, target: Target, rules: Collection[FusionRule] = ()) -> Graph:
-    """The passes are imported on first use, since a TFLite graph on a TFLite target needs none."""
-    if target.model_format == "onnx":
-        from .runtimes import for_onnx_runtime
+class Lowering(Protocol):
+    def __call__(self, graph: Graph, precision: str = "float32") -> Graph:
+        """With another `precision`, the graph is converted to that on the way."""
 
-        return graph if graph.form == "lowered" else for_onnx_runtime(graph, target, rules)
+
+def _for_tflite(target: Target, rules: Collection[FusionRule], graph: Graph, precision: str = "float32") -> Graph:
     if graph.form == "planes":
-        from .converter import for_tflite
+        from .converter import for_tflite  # on first use, since a TFLite graph needs no pass at all
 
-        return for_tflite(graph)
-    return graph
+        graph = for_tflite(graph)
+    return convert(graph, precision)
+
+
+def _for_onnx(target: Target, rules: Collection[FusionRule], graph: Graph, precision: str = "float32") -> Graph:
+    from .optimizer import optimized
+
+    graph = convert(graph, precision)
+    return graph if graph.form == "lowered" else optimized(graph, onnx_runtime_of(target), rules)
+
+
+_BY_FORMAT = {"tflite": _for_tflite, "onnx": _for_onnx}
+
+
+def lowering_for(target: Target, rules: Collection[FusionRule] = ()) -> Lowering:
+    """A graph's operators are TFLite's, so it stays as it is for a format that lathost has no passes for."""
+    return partial(_BY_FORMAT.get(target.model_format, _for_tflite), target, rules)

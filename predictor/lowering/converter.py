@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from typing import Any, Callable, Optional
 
-from ..builder import Value, weights
+from ..building import Value, fixed, ints, made_up, weights
 from ..errors import ModelError
 from ..graph import Graph, Operation, Tensor
 from ..operators import OPERATORS
 from ..operators.planar import GATES
+from ..operators.row import Kind
 from ..resolve import MAX_STEPS
-from .draft import Draft, fixed, ints, made_up, rewrite
-from .folding import LINEAR, again, fold, with_bias
+from .draft import Draft, rewrite
+from .folding import LINEAR_LAYERS, again, fold, with_bias
 from .idioms import recognise
 from .transposes import as_pixels
 from .types import retyped
 
-_LINEAR = LINEAR | {"TRANSPOSE_CONV"}
 _NODES_PER_GRU_STEP = 14
-_CLAMPED = LINEAR | {"ADD", "SUB", "MUL", "DIV", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
+_CLAMPED = {name for name, row in OPERATORS.items() if row.carries_activation}
 
 
 def for_tflite(graph: Graph) -> Graph:
     if any(_rule_of(node.op) for node in graph.nodes):
         graph = rewrite(graph, _by_rule)
     graph = retyped(graph, {"float16": "float32", "float64": "float32", "int64": "int32"})
-    graph = fold(recognise(graph, ("HARD_SWISH", "GELU", "LAYER_NORM")), _LINEAR, _CLAMPED)
+    graph = fold(recognise(graph, ("HARD_SWISH", "GELU", "LAYER_NORM")), LINEAR_LAYERS, _CLAMPED)
     graph = fold(rewrite(graph, _spell_out), (), _CLAMPED)
     return as_pixels(graph) if graph.form == "planes" else graph
 
@@ -56,18 +56,8 @@ def _batch_norm(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]
 
 def _norm(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
     x, first = operands[0], op.options.get("axis", 2)
-    axes = ints(range(first, len(x.shape)))
-    factor = _along(x, 1) if op.type == "INSTANCE_NORM" else made_up(x, *x.shape[first:])
-    mean = draft.apply("MEAN", x, axes, keep_dims=True)
-    variance = draft.apply("MEAN", draft.apply("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
-    scale = draft.apply("MUL", draft.apply("RSQRT", draft.apply("ADD", variance, made_up(x))), factor)
-    shift = draft.apply("SUB", factor, draft.apply("MUL", mean, scale))
-    return [draft.apply("ADD", draft.apply("MUL", x, scale), shift)]
-
-
-def _hard_sigmoid(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
-    number = made_up(operands[0])
-    return [draft.apply("MUL", draft.apply("ADD", operands[0], number, activation="relu6"), number)]
+    factor_shape = _along(x, 1).shape if op.type == "INSTANCE_NORM" else x.shape[first:]
+    return [draft.spell_norm(x, range(first, len(x.shape)), factor_shape)]
 
 
 def _softplus(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
@@ -128,9 +118,10 @@ _SPELLINGS: dict[str, Callable[[Draft, Operation, list[Any]], list[Value]]] = {
     "BATCH_NORM": _batch_norm,
     "INSTANCE_NORM": _norm,
     "LAYER_NORM": _norm,
-    "HARD_SIGMOID": _hard_sigmoid,
+    "HARD_SIGMOID": lambda draft, _, operands: [draft.spell_hard_sigmoid(operands[0])],
     "SOFTPLUS": _softplus,
-    "SWISH": lambda draft, _, operands: [draft.apply("MUL", operands[0], draft.apply("LOGISTIC", operands[0]))],
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "MAX_POOL_2D", "AVERAGE_POOL_2D"), _window),
+    "SWISH": lambda draft, _, operands: [draft.spell_swish(operands[0])],
+    **{name: _window for name, row in OPERATORS.items() if row.kind in (Kind.CONVOLUTION, Kind.POOL)},
+    "TRANSPOSE_CONV": _window,
     **dict.fromkeys(GATES, _recurrent),
 }

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Collection, Optional
 
-from ..builder import Value
+from ..building import Value, fixed
 from ..graph import NO_ID, Constant, Graph, Operation, Quantization, Tensor
 from ..operators import OPERATORS
-from .draft import Draft, fixed, rewrite
+from .draft import Draft, rewrite
 
-LINEAR = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
+LINEAR_LAYERS = frozenset(name for name, row in OPERATORS.items() if row.bias is not None)
 _CLAMPS = {"RELU": "relu", "RELU6": "relu6"}
 
 
@@ -38,7 +38,7 @@ def with_bias(op: Operation, operands: list[Any]) -> list[Any]:
 def again(draft: Draft, op: Operation, operands: list[Any], **options: Any) -> list[Value]:
     """The operation on other operands of the same shapes, with more options."""
     inputs = tuple(value and value.tensor for value in operands)
-    return draft.place(op.replace(inputs=inputs, options={**op.options, **options}), operands)
+    return draft.append(op.replace(inputs=inputs, options={**op.options, **options}), operands)
 
 
 def _fold(
@@ -66,7 +66,7 @@ def _fold(
         layer_operands = with_bias(layer, list(layer_operands))
     draft.name = draft.node_of(wrapper[1][0] if wrapper else x).name
     folded = again(draft, layer, list(layer_operands), activation=activation)
-    return draft.place(wrapper[0], folded) if wrapper else folded
+    return draft.append(wrapper[0], folded) if wrapper else folded
 
 
 def _per_channel(op: Operation, other: Value, x: Value, axis: int) -> bool:

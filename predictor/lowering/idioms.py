@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Collection, Optional
 
-from ..builder import Value
+from ..building import Value, made_up, scalar
 from ..graph import NO_ID, Graph, Operation
-from .draft import Draft, holds, made_up, rewrite, scalar
+from .draft import Draft, holds, rewrite
 
 # A pattern is X, a number, ANY constant, or an operator with patterns for its operands. ADD and MUL match both ways.
 X, ANY = "x", "any"

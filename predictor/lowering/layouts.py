@@ -9,19 +9,17 @@ from __future__ import annotations
 from math import prod
 from typing import Any, Callable, NamedTuple, Optional
 
-from ..builder import Value
+from ..building import Value
 from ..graph import NO_ID, Constant, Graph, Operation
-from ..operators import OPERATORS, POINTWISE, precision, quantities
+from ..operators import OPERATORS, precision, quantities, row_of
 from ..operators.planar import PLANAR
-from ..target import Target
+from ..operators.row import Kind
 from ..variants import VARIANT
 from .draft import Draft, rewrite
+from .onnx_runtimes import OnnxRuntime
 from .quantization import stays_in_float
-from .transposes import WINDOWS
 
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-_POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
-_RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+_ALSO_IN_ANY_LAYOUT = ("BATCH_NORM", "CONCATENATION", "MEAN", "PAD")
 _TO_PIXELS, _TO_PLANES = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
@@ -44,21 +42,21 @@ Policy = Callable[[Operation, Arrival, int], Layouts]
 
 def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     """ONNX Runtime's float kernels on a CPU, whose channels go in blocks as wide as a vector."""
-    channels, packed = op.inputs[0].shape[-1:], all(arrival.packed)
-    if "line" in op.options or "overridable" in op.options or VARIANT in op.options:
+    kind, channels, packed = row_of(op).kind, op.inputs[0].shape[-1:], all(arrival.packed)
+    if op.type.startswith(PLANAR) or not op.options.keys().isdisjoint(("line", "overridable", VARIANT)):
         packed = False
-    elif op.type in _CONVOLUTIONS:
+    elif kind is Kind.CONVOLUTION:
         filters, _, _, depth = op.inputs[1].shape
-        groups = 1 if op.type == "DEPTHWISE_CONV_2D" else channels[0] // depth
-        if op.type == "CONV_2D" and groups == 1 and depth < block:
+        groups = channels[0] // depth if row_of(op).mixes_channels else 1
+        if row_of(op).mixes_channels and groups == 1 and depth < block:
             return _FIRST_LAYER
         whole_blocks = groups == 1 or (depth % block == 0 and filters // groups % block == 0)
         single = op.options.get("depth_multiplier", 1) == 1
         packed = op.inputs[1].constant is not None and channels[0] % 4 == 0 and whole_blocks and single
-    elif op.type in _POOLS:
+    elif kind is Kind.POOL:
         is_global = op.outputs[0].shape[1:3] == (1, 1) and op.options.get("whole", "pads" not in op.options)
         packed = channels[0] % block == 0 and (packed or arrival.from_caller or not is_global)
-    elif op.type in _RESIZES:
+    elif kind is Kind.RESIZE:
         packed &= all(new % old == 0 for new, old in zip(op.outputs[0].shape, op.inputs[0].shape))
     elif op.type == "MUL" and len(arrival.packed) == 1:
         packed &= any(t.constant and t.shape[-3:] == (t.size, 1, 1) and t.size > 1 for t in op.inputs)
@@ -74,36 +72,36 @@ def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     return _PACKED if packed else _PLAIN
 
 
-def _wherever_possible(op: Operation, arrival: Arrival, block: int) -> Layouts:
+def _channels_last(op: Operation, arrival: Arrival, block: int) -> Layouts:
     """Runtimes whose own layout is NHWC, and whose pointwise kernels, pools and joins take any."""
-    if op.type in (*_CONVOLUTIONS, "TRANSPOSE_CONV"):
+    kind = row_of(op).kind
+    if kind is Kind.CONVOLUTION or op.type == "TRANSPOSE_CONV":
         reads_planes = op.type == "CONV_2D" and op.inputs[0].shape[-1] <= 3 and not any(arrival.packed)
         return _FIRST_LAYER if reads_planes and precision(op) != "int8" else _PACKED
-    if op.type in (*_POOLS, *_RESIZES) and precision(op) == "int8":
+    if kind in (Kind.POOL, Kind.RESIZE) and precision(op) == "int8":
         return _PACKED
-    follows = op.type in POINTWISE or op.type in (*_POOLS, *_RESIZES, "BATCH_NORM", "CONCATENATION", "MEAN", "PAD")
+    follows = kind in (Kind.ELEMENTWISE, Kind.POOL, Kind.RESIZE) or op.type in _ALSO_IN_ANY_LAYOUT
     return _PACKED if follows and any(arrival.packed) and len(op.outputs[0].shape) in (3, 4) else _PLAIN
 
 
-def _policy(op: Operation, target: Target) -> Optional[Policy]:
+def _policy(op: Operation, runtime: OnnxRuntime) -> Optional[Policy]:
     """None where the runtime keeps the file's layout."""
-    provider = target.settings.get("provider", "cpu").lower()
-    if stays_in_float(op, target):
-        return _in_blocks if op.type in WINDOWS else _wherever_possible
-    if target.runtime != "onnxruntime" or provider == "tensorrt" or (provider == "cpu" and precision(op) == "int8"):
-        return _wherever_possible
-    return _in_blocks if provider == "cpu" and target.channel_block and precision(op) == "float32" else None
+    if stays_in_float(op, runtime):
+        return _in_blocks if row_of(op).reads_pixels else _channels_last
+    if runtime.channels_last or (runtime.channels_last_in_int8 and precision(op) == "int8"):
+        return _channels_last
+    return _in_blocks if runtime.channel_block and precision(op) == "float32" else None
 
 
-def pack(graph: Graph, target: Target) -> Graph:
+def with_layout_changes(graph: Graph, runtime: OnnxRuntime) -> Graph:
     """A plane-form graph with only those REORDER nodes that cost time."""
-    packer = _Packer(target)
-    graph = rewrite(graph, packer.step, lambda draft, value: packer.in_layout(draft, value, False))
-    return _without_views(graph) if target.runtime == "openvino" else graph
+    planner = _LayoutPlanner(runtime)
+    graph = rewrite(graph, planner.step, lambda draft, value: planner.in_layout(draft, value, False))
+    return _without_views(graph) if runtime.has_free_views else graph
 
 
 def _without_views(graph: Graph) -> Graph:
-    """OpenVINO does not even visit them."""
+    """For a runtime that does not even visit them."""
     viewed: dict[int, int] = {}
     nodes = []
     for node in graph.nodes:
@@ -116,11 +114,11 @@ def _without_views(graph: Graph) -> Graph:
     return graph._replace(nodes=tuple(nodes), outputs=outputs) if nodes else graph
 
 
-class _Packer:
+class _LayoutPlanner:
     """Values keep their NCHW shapes here, while window operators and REORDER go on describing theirs in NHWC."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, runtime: OnnxRuntime) -> None:
+        self._runtime = runtime
         self._packed: set[int] = set()
         self._twins: dict[tuple[int, bool], Value] = {}  # the same value in the other layout
 
@@ -135,15 +133,15 @@ class _Packer:
             read = source[1][0] if source and source[0].inputs[1].ints == _TO_PLANES else value
             op = Operation("REORDER", (image,), (image,), {"packs": packed})
             is_nhwc = as_pixels or read is not value or 1 in (channels, prod(space))
-            if is_nhwc and _policy(op, self._target) is _wherever_possible:
+            if is_nhwc and _policy(op, self._runtime) is _channels_last:
                 op = _as_view(op)
-            made = draft.place(op, [read])[0]
+            made = draft.append(op, [read])[0]
             self._twins[value.id, as_pixels] = Value(made.id, image if as_pixels else value.tensor)
             self._packed.update([made.id] * packed)
         return self._twins[value.id, as_pixels]
 
     def _is_view(self, op: Operation, layouts: Layouts) -> bool:
-        shares_memory = layouts == _PLAIN and self._target.runtime == "openvino" and _is_contiguous(op)
+        shares_memory = layouts == _PLAIN and self._runtime.has_free_views and _is_contiguous(op)
         return op.type == "RESHAPE" or shares_memory
 
     def step(self, draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
@@ -151,22 +149,26 @@ class _Packer:
             return [Value(operands[0].id, op.inputs[0] if op.options["packs"] else op.outputs[0])]
         if op.type == "TRANSPOSE" and operands[0].id in self._packed and op.inputs[1].ints == _TO_PIXELS:
             return [self.in_layout(draft, operands[0], False, as_pixels=True)]
-        if op.type in _CONVOLUTIONS or op.type in _POOLS:
+        row = row_of(op)
+        if row.kind in (Kind.CONVOLUTION, Kind.POOL):
             operands[0] = _without_padding(draft, operands[0])
-        images = [operands[OPERATORS[op.type].data]] if op.type in WINDOWS else operands
+        images = [operands[row.data]] if row.reads_pixels else operands
         computed = [value for value in images if value and value.id != NO_ID]
-        policy, layouts = _policy(op, self._target), _PLAIN
+        policy, layouts = _policy(op, self._runtime), _PLAIN
         if policy and computed:
-            alone = bool(draft.source(computed[0], *_CONVOLUTIONS)) and draft.readers[computed[0].id] == 1
-            arrival = Arrival([value.id in self._packed for value in computed], not draft.source(computed[0]), alone)
-            layouts = policy(op, arrival, self._target.channel_block)
+            source = draft.source(computed[0])
+            after_convolution = bool(source) and row_of(source[0]).kind is Kind.CONVOLUTION
+            is_only_reader = draft.readers[computed[0].id] == 1
+            packed = [value.id in self._packed for value in computed]
+            arrival = Arrival(packed, not source, after_convolution and is_only_reader)
+            layouts = policy(op, arrival, self._runtime.channel_block)
         if policy and layouts == _PLAIN and PLANAR + op.type in OPERATORS:
             op = op.replace(type=PLANAR + op.type)
         elif policy is _in_blocks and layouts == _PACKED and op.type == "CONV_2D":
-            op = _in_whole_blocks(op, self._target.channel_block)
+            op = _in_whole_blocks(op, self._runtime.channel_block)
         elif VARIANT not in op.options and self._is_view(op, layouts):
             op = _as_view(op)
-        results = draft.place(op, [self.in_layout(draft, v, layouts.takes_packed and v in computed) for v in operands])
+        results = draft.append(op, [self.in_layout(draft, v, layouts.takes_packed and v in computed) for v in operands])
         self._packed.update(value.id for value in results if layouts.gives_packed)
         return results
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any, Iterator, NamedTuple, Optional
 
-from ..builder import Value
+from ..building import Value, fixed
 from ..graph import ASYMMETRIC, NO_ID, PAIRED, SIGNED, UNSIGNED, Graph, Node, Operation, Shape, Tensor, graph_of
-from ..operators import OPERATORS
+from ..operators import OPERATORS, row_of
 from ..precision import ACTIVATION_SCALES, convert
-from ..target import Target
 from ..variants import ATTRIBUTES, as_variant, differences, quantized_source, stored_weights
-from .draft import Draft, fixed, holds, rewrite
+from .draft import Draft, holds, rewrite
+from .onnx_runtimes import OnnxRuntime
 
 # Between a DEQUANTIZE and a QUANTIZE, these run as one integer kernel. Any other runs in float, as written.
 INTEGER_KERNELS = frozenset(
@@ -28,7 +27,6 @@ _LONGEST_GROUP = 6
 QOPERATOR = "QOperator"
 _SIGNED_INPUT, _SIGNED_OUTPUT = "signed input", "signed output"
 _RESCALING = ("AVERAGE_POOL_2D", "CONCATENATION")  # they keep the scale in TFLite, but compute in ONNX
-_X86 = ("x86_64", "amd64", "i686")
 
 
 def quantized(shape: Shape, dtype: str) -> Tensor:
@@ -62,17 +60,15 @@ def _in_form(tensor: Any, form: str) -> Any:
 
 
 def _with_pairs_marked(graph: Graph) -> Graph:
-    readers = Counter(value for node in graph.nodes for value in node.inputs)
-    readers.update(graph.outputs)
+    readers = graph.readers()
     signed = {
         node.outputs[0]
         for node in graph.nodes
         if node.op.type == "QUANTIZE" and QOPERATOR not in node.op.options and _form(node.op.outputs[0]) == SIGNED
     }
     widening = (node for node in graph.nodes if node.op.type == "DEQUANTIZE" and QOPERATOR not in node.op.options)
-    paired = {
-        n.inputs[0] for n in widening if n.inputs[0] in signed and readers[n.inputs[0]] == readers[n.outputs[0]] == 1
-    }
+    read_once = {value for value, indices in readers.items() if len(indices) == 1}
+    paired = signed.intersection(node.inputs[0] for node in widening if read_once >= {*node.inputs, *node.outputs})
 
     def marked(node: Node) -> Node:
         if paired.isdisjoint((*node.inputs, *node.outputs)):
@@ -127,7 +123,7 @@ def _integer(draft: Draft, value: Value, group: _Group, depth: int, may_compute:
         )
         placed = [t and (fixed(t) if t.constant else Value(each.id, t)) for each, t in zip(inner, kernel.inputs)]
         draft.name = draft.node_of(value).name
-        group.done[op] = draft.place(kernel, placed)
+        group.done[op] = draft.append(kernel, placed)
     return group.done[op][draft.node_of(value).outputs.index(value.id)]
 
 
@@ -140,25 +136,23 @@ def _operand_form(op: Operation, index: int, value: Optional[Value], stored: Opt
 
 def _with_stored_weights(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
     """For what is left in float. A product of two quantised operands is an integer kernel even with a float result."""
-    row = OPERATORS.get(op.type)
-    found = list(stored_weights(op, row.weights if row else ()))
+    found = list(stored_weights(op, row_of(op).weights))
     if not found:
         return None
     if op.type == "FULLY_CONNECTED" and (source := draft.source(operands[0], "DEQUANTIZE")):
         operands = [Value(source[1][0].id, source[0].inputs[0]), *operands[1:]]
         op, found = op.replace(inputs=(operands[0].tensor, *op.inputs[1:])), [*found, "float output"]
-    return draft.place(as_variant(op, found), operands)
+    return draft.append(as_variant(op, found), operands)
 
 
-def with_forms_as_variants(graph: Graph, target: Target) -> Graph:
-    """The graph as this target's runtime takes it, with each kernel in an unswept form of 8 bits as a variant."""
+def with_forms_as_variants(graph: Graph, runtime: OnnxRuntime) -> Graph:
+    """The graph as this runtime takes it, with each kernel in an unswept form of 8 bits as a variant."""
     if not any(_form(tensor) for node in graph.nodes for tensor in (*node.op.inputs, *node.op.outputs)):
         return graph
-    pair_form = "" if _prefers_unsigned(target) else SIGNED
+    pair_form = "" if runtime.prefers_unsigned else SIGNED
 
     def settled(tensor: Any, op: Operation) -> Any:
-        # OpenVINO reads a QUANTIZE and a DEQUANTIZE as one rounding, and then chooses the sign itself.
-        if target.runtime == "openvino" and QOPERATOR not in op.options and _form(tensor) in (PAIRED, SIGNED):
+        if runtime.chooses_sign and QOPERATOR not in op.options and _form(tensor) in (PAIRED, SIGNED):
             return _in_form(tensor, "")
         return _in_form(tensor, pair_form) if _form(tensor) == PAIRED else tensor
 
@@ -175,25 +169,14 @@ def _unswept_forms(op: Operation) -> Iterator[str]:
     if op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER") or ATTRIBUTES in op.options:
         return
     arriving, leaving = ({_form(t) for t in side if t and t.dtype == "int8"} for side in (op.inputs, op.outputs))
-    only_moves = op.type in OPERATORS and OPERATORS[op.type].keeps_scale and op.type not in _RESCALING
+    only_moves = row_of(op).keeps_scale and op.type not in _RESCALING
     if not (only_moves and arriving == leaving):
         yield from [_SIGNED_INPUT] * (SIGNED in arriving) + [_SIGNED_OUTPUT] * (SIGNED in leaving)
     yield from (f"{form} weights" for form in (UNSIGNED, ASYMMETRIC) if form in arriving)
 
 
-def _prefers_unsigned(target: Target) -> bool:
-    """On x86, ONNX Runtime makes a lone signed pair unsigned, and merges no QDQ group that still has a signed edge."""
-    is_on_cpu = target.settings.get("provider", "cpu").lower() == "cpu"
-    return target.runtime == "onnxruntime" and is_on_cpu and is_x86(target)
-
-
-def is_x86(target: Target) -> bool:
-    """A target that is known only from a table of times does not say, and is taken to be one."""
-    return not target.arch or target.arch.lower() in _X86
-
-
-def stays_in_float(op: Operation, target: Target) -> bool:
+def stays_in_float(op: Operation, runtime: OnnxRuntime) -> bool:
     """Whether the runtime runs an integer kernel as the file spells it, in float and on plain planes."""
     found = differences(op)
     is_signed = _SIGNED_INPUT in found or _SIGNED_OUTPUT in found
-    return is_signed and QOPERATOR not in found and _prefers_unsigned(target)
+    return is_signed and QOPERATOR not in found and runtime.prefers_unsigned

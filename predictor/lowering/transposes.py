@@ -5,22 +5,16 @@ from __future__ import annotations
 import itertools
 from typing import Any, Optional, Sequence
 
-from ..builder import Value
+from ..building import Value, fixed, ints
 from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Shape, constant
-from ..operators import OPERATORS, POINTWISE, planar, windows
-from .draft import Draft, fixed, holds, ints, rewrite
+from ..operators import OPERATORS, row_of
+from ..operators.row import Kind
+from .draft import Draft, holds, rewrite
 
-WINDOWS = frozenset(
-    {*windows.OPERATORS, "LOCAL_RESPONSE_NORMALIZATION", *(n for n in planar.OPERATORS if n.startswith(planar.PLANAR))}
-)
 # A transpose that only changes the layout says which way. Those out of a window operator are pushed on.
 _IN, _OUT = "in", "out"
 # By the axis that they put the channels on, the two changes of layout: of an image, and of one with grouped channels.
 _ORDERS = {1: ([0, 3, 1, 2], [0, 3, 4, 1, 2]), 3: ([0, 2, 3, 1], [0, 3, 4, 1, 2])}
-_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "ARG_MAX", "ARG_MIN")
-# The operands that hold one entry for each axis, and those that name axes.
-_BY_AXIS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2), "STRIDED_SLICE": (1, 2, 3), "TILE": (1,)}
-_AXES = {"SPLIT": 0, "SPLIT_V": 2, **dict.fromkeys(_REDUCTIONS, 1)}
 
 
 def to_pixels(draft: Draft, x: Value) -> Value:
@@ -83,7 +77,7 @@ def _unwrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[V
 
 
 def _reads_pixels(op: Operation) -> bool:
-    return op.type in WINDOWS or (op.type == "BATCH_NORM" and op.options["axis"] == 3)
+    return row_of(op).reads_pixels or (op.type == "BATCH_NORM" and op.options["axis"] == 3)
 
 
 def _wrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
@@ -94,7 +88,7 @@ def _wrap(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Val
     if op.type == "BATCH_NORM":
         x = draft.apply(op.type, x, *operands[1:], axis=1)
     else:
-        x = to_planes(draft, draft.place(op, [*operands[:data], to_pixels(draft, x), *operands[data + 1 :]])[0])
+        x = to_planes(draft, draft.append(op, [*operands[:data], to_pixels(draft, x), *operands[data + 1 :]])[0])
     return [draft.transpose(x, (0, 2, 3, 1), layout=_OUT)]
 
 
@@ -150,12 +144,13 @@ def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Val
         source = draft.source(operands[0], "RESHAPE", "TRANSPOSE")
         through = source and (source[0].type == "RESHAPE" or _moves_nothing(source[0]))
         return [draft.reshape(source[1][0], op.outputs[0].shape)] if through else None
-    if op.type in POINTWISE or op.type == "CONCATENATION":
+    row = row_of(op)
+    if row.kind is Kind.ELEMENTWISE or op.type == "CONCATENATION":
         whole = (v for v in operands if op.type == "CONCATENATION" or v.shape == op.outputs[0].shape)
         pending = next(filter(None, (_pending(draft, value) for value in whole)), None)
         data: Sequence[int] = range(len(operands))
-    elif op.type in _BY_AXIS or op.type in _AXES:
-        data = [OPERATORS[op.type].data]
+    elif row.per_axis or row.axes is not None:
+        data = [row.data]
         pending = _pending(draft, operands[data[0]])
     else:
         return None
@@ -163,19 +158,18 @@ def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Val
         return None
     order, options = pending[1], dict(op.options)
     back = [order.index(axis) for axis in range(len(order))]
-    described = _BY_AXIS.get(op.type, ())
-    if any(not operands[i].tensor.is_known or len(operands[i].tensor.values) != len(order) for i in described):
+    if any(not operands[i].tensor.is_known or len(operands[i].tensor.values) != len(order) for i in row.per_axis):
         return None
     if any(value for name, value in options.items() if name.endswith("_mask")):
         return None
     moved = [_before(draft, value, order, back) if i in data else value for i, value in enumerate(operands)]
-    for index in described:
+    for index in row.per_axis:
         moved[index] = ints(operands[index].tensor.values[back])
     after = order
-    if op.type in _AXES:
-        named = operands[_AXES[op.type]].tensor
+    if row.axes is not None:
+        named = operands[row.axes].tensor
         axes = [order[axis] for axis in named.ints]
-        moved[_AXES[op.type]] = ints(axes if named.shape else axes[0])
+        moved[row.axes] = ints(axes if named.shape else axes[0])
         if len(op.outputs[0].shape) != len(order):
             kept = [axis for axis in order if axis not in axes]
             after = [sorted(kept).index(axis) for axis in kept]
@@ -185,7 +179,7 @@ def _sink(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Val
         t._replace(shape=_permuted(t.shape, [after.index(a) for a in range(len(after))])) for t in op.outputs
     )
     sunk = op.replace(inputs=tuple(value.tensor for value in moved), outputs=outputs, options=options)
-    return [draft.transpose(value, after, layout=_OUT) for value in draft.place(sunk, moved)]
+    return [draft.transpose(value, after, layout=_OUT) for value in draft.append(sunk, moved)]
 
 
 def _shuffle_step(draft: Draft, op: Operation, x: Value) -> Optional[Value]:

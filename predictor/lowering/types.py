@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Mapping
 
-from ..builder import Value
+from ..building import Value
 from ..graph import Constant, Graph, Operation, Tensor, constant
 from ..operators import precision
 from ..variants import ATTRIBUTES, FEW_VALUES
@@ -55,4 +55,4 @@ def _retype_node(types: Mapping[str, str], draft: Draft, op: Operation, operands
     new = _retyped_operation(op, types)
     if op.type == "CAST" and new.inputs[0].dtype == new.outputs[0].dtype and op.inputs[0].dtype != op.outputs[0].dtype:
         return operands
-    return draft.place(new, [value and Value(value.id, tensor) for value, tensor in zip(operands, new.inputs)])
+    return draft.append(new, [value and Value(value.id, tensor) for value, tensor in zip(operands, new.inputs)])

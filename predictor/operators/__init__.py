@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Optional
 
-from ..graph import ITEM_BYTES, Operation
+from ..graph import ITEM_BYTES, Operation, Tensor
 from ..variants import ATTRIBUTES, VARIANT
 from . import control, elementwise, matrices, movement, planar, reductions, windows
 from .row import Operator, Quantities
@@ -20,11 +21,13 @@ OPERATORS: dict[str, Operator] = {
 }
 
 # An operator with no row can still be timed (`sweep --for`) and predicted, from the quantities that all have.
-POINTWISE = frozenset({*elementwise.OPERATORS, "ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"})
 _UNLISTED = Operator()
-
 # These take no time per run: one names a variable, the other sets the variables up before the first run.
 ONCE_ONLY = frozenset({"VAR_HANDLE", "CALL_ONCE"})
+
+
+def row_of(op: Operation) -> Operator:
+    return OPERATORS.get(op.type, _UNLISTED)
 
 
 def precision(op: Operation) -> str:
@@ -48,10 +51,26 @@ def precision(op: Operation) -> str:
     return dtype
 
 
+def weights_of(op: Operation) -> Optional[Tensor]:
+    """A layer's main weights; None if it has none, or they are computed."""
+    positions = row_of(op).weights
+    weights = op.inputs[positions[0]] if positions else None
+    return weights if weights and weights.constant else None
+
+
 def family(op: Operation) -> str:
     """The kernels that share one latency model, such as `CONV_2D/int8` or `SOFTMAX/float32 (beta=0.5)`."""
     name = f"{op.type}/{precision(op)}"
     return f"{name} ({op.options[VARIANT]})" if VARIANT in op.options else name
+
+
+def operator_in(name: str) -> str:
+    """The part of a family's name or a label that comes before its precision."""
+    return name.rpartition("/")[0]
+
+
+def precision_in(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
 def label(op: Operation) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..graph import Options, Shape
-from .row import Operands, Operator, axis_of
+from .row import Operands, Operator, axis_of, given_shape
 
 
 def _range_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -20,17 +20,19 @@ def _one_hot_shapes(inputs: Operands, options: Options) -> list[Shape]:
 
 
 OPERATORS = {
-    "SHAPE": Operator(lambda inputs, _: [(len(inputs[0].shape),)], fold=lambda op: op.inputs[0].shape),
-    "RANK": Operator(lambda inputs, _: [()], fold=lambda op: len(op.inputs[0].shape)),
+    "SHAPE": Operator(
+        lambda inputs, _: [(len(inputs[0].shape),)], fold=lambda op: op.inputs[0].shape, result_type="int32"
+    ),
+    "RANK": Operator(lambda inputs, _: [()], fold=lambda op: len(op.inputs[0].shape), result_type="int32"),
     "RANGE": Operator(_range_shapes, fold=lambda op: np.arange(*(tensor.values.item() for tensor in op.inputs))),
     "FILL": Operator(
-        lambda inputs, _: [tuple(inputs[0].ints)],
+        given_shape(0),
         fold=lambda op: np.full(op.outputs[0].shape, op.inputs[1].values),
         data=1,
         keeps_scale=True,
     ),
     "ZEROS_LIKE": Operator(fold=lambda op: np.zeros(op.inputs[0].shape)),
-    "ONE_HOT": Operator(_one_hot_shapes, data=2),
+    "ONE_HOT": Operator(_one_hot_shapes, data=2, integer_kernels=()),
     "ASSIGN_VARIABLE": Operator(lambda inputs, _: [], data=1),
     # What is left of a loop once its body has been unrolled: the cost of going round.
     "WHILE": Operator(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from math import frexp
 from typing import Any, Callable, Optional
 
 import numpy as np
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, activation, alignment
+from .row import SIGNED_UNIT, UNIT, Kind, Operands, Operator, Quantities, activation, alignment
 
 
 def broadcast(left: Shape, right: Shape) -> Shape:
@@ -76,61 +76,66 @@ def _binary_use(op: Operation) -> str:
     return "" if left.shape == right.shape else "broadcast"
 
 
-def _folding(function: Optional[Callable[..., Any]]) -> Optional[Callable[[Operation], Any]]:
-    return None if function is None else lambda op: function(*(tensor.values for tensor in op.inputs))
+def elementwise(function: Optional[Callable[..., Any]] = None, **properties: Any) -> Operator:
+    """`function` works out the result from constant operands, where models use the operator on shapes."""
+
+    def fold(op: Operation) -> Any:
+        return function and function(*(tensor.values for tensor in op.inputs))
+
+    return Operator(fold=fold if function else None, kind=Kind.ELEMENTWISE, **properties)
 
 
-def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return left / right  # the cast to an integer output truncates, as the operator does
+def _select(op: Operation) -> Quantities:
+    return {**_binary(op), "condition_broadcasts": op.inputs[0].shape != op.outputs[0].shape}
 
 
-_BINARY: dict[str, Any] = {
-    "ADD": np.add,
-    "SUB": np.subtract,
-    "MUL": np.multiply,
-    "DIV": _divide,
-    "FLOOR_DIV": np.floor_divide,
-    "FLOOR_MOD": np.mod,
-    "POW": None,
-    "SQUARED_DIFFERENCE": None,
-    "PRELU": None,
-    "LESS": np.less,
-    "LESS_EQUAL": np.less_equal,
-    "GREATER": np.greater,
-    "GREATER_EQUAL": np.greater_equal,
-    "EQUAL": np.equal,
-    "NOT_EQUAL": np.not_equal,
-    "LOGICAL_AND": np.logical_and,
-    "LOGICAL_OR": np.logical_or,
-}
-_UNARY: dict[str, Any] = {
-    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "HARD_SWISH")),
-    **dict.fromkeys(("LOGISTIC", "TANH", "EXP", "LOG", "RSQRT", "SQUARE", "SIN", "COS", "SIGN")),
-    "SQRT": np.sqrt,
-    "ABS": np.abs,
-    "NEG": np.negative,
-    "FLOOR": np.floor,
-    "CEIL": np.ceil,
-    "ROUND": np.round,
-    "LOGICAL_NOT": np.logical_not,
-}
+_of_two = partial(elementwise, shapes=_broadcast_shapes, quantities=_binary, use=_binary_use)
+_arithmetic = partial(_of_two, carries_activation=True)
+_comparison = partial(_of_two, result_type="bool")
+_float_only = partial(elementwise, integer_kernels=())
+_choice = partial(elementwise, np.where, data=1, keeps_scale=True)
 
 OPERATORS = {
-    **{name: Operator(_broadcast_shapes, _binary, _folding(f), _binary_use) for name, f in _BINARY.items()},
-    **{name: Operator(fold=_folding(f)) for name, f in _UNARY.items()},
-    "MAXIMUM": Operator(_broadcast_shapes, _binary, _folding(np.maximum), _binary_use, keeps_scale=True),
-    "MINIMUM": Operator(_broadcast_shapes, _binary, _folding(np.minimum), _binary_use, keeps_scale=True),
-    "SELECT": Operator(lambda inputs, _: [inputs[1].shape], _binary, _folding(np.where), data=1, keeps_scale=True),
-    "SELECT_V2": Operator(
-        _broadcast_shapes,
-        lambda op: {**_binary(op), "condition_broadcasts": op.inputs[0].shape != op.outputs[0].shape},
-        _folding(np.where),
-        data=1,
-        keeps_scale=True,
+    "ADD": _arithmetic(np.add),
+    "SUB": _arithmetic(np.subtract),
+    "MUL": _arithmetic(np.multiply),
+    "DIV": _arithmetic(np.true_divide, integer_kernels=()),  # the cast to an integer output truncates, as DIV does
+    "FLOOR_DIV": _of_two(np.floor_divide, integer_kernels=()),
+    "FLOOR_MOD": _of_two(np.mod, integer_kernels=()),
+    "POW": _of_two(integer_kernels=()),
+    "SQUARED_DIFFERENCE": _of_two(integer_kernels=("int8",)),
+    "PRELU": _of_two(),
+    "MAXIMUM": _of_two(np.maximum, keeps_scale=True),
+    "MINIMUM": _of_two(np.minimum, keeps_scale=True),
+    "LESS": _comparison(np.less),
+    "LESS_EQUAL": _comparison(np.less_equal),
+    "GREATER": _comparison(np.greater),
+    "GREATER_EQUAL": _comparison(np.greater_equal),
+    "EQUAL": _comparison(np.equal),
+    "NOT_EQUAL": _comparison(np.not_equal),
+    "LOGICAL_AND": _of_two(np.logical_and),
+    "LOGICAL_OR": _of_two(np.logical_or),
+    "LOGICAL_NOT": elementwise(np.logical_not),
+    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "EXP"), elementwise()),
+    **dict.fromkeys(("SQUARE", "SIN", "COS", "SIGN"), _float_only()),
+    "HARD_SWISH": elementwise(integer_kernels=("int8", "uint8")),
+    "GELU": elementwise(
+        quantities=lambda op: {"approximate": bool(op.options.get("approximate"))}, integer_kernels=("int8", "uint8")
     ),
-    "ADD_N": Operator(quantities=lambda op: {"parts": len(op.inputs)}),
-    "GELU": Operator(quantities=lambda op: {"approximate": bool(op.options.get("approximate"))}),
-    "CAST": Operator(fold=_folding(np.asarray), converts=True),
-    "QUANTIZE": Operator(converts=True),
-    "DEQUANTIZE": Operator(converts=True),
+    "LOGISTIC": elementwise(output_range=UNIT),
+    "TANH": elementwise(output_range=SIGNED_UNIT),
+    "LOG": elementwise(needs_positive=True),
+    "RSQRT": elementwise(needs_positive=True, integer_kernels=("int8", "int16")),
+    "ABS": elementwise(np.abs),
+    "SQRT": _float_only(np.sqrt),
+    "NEG": _float_only(np.negative),
+    "FLOOR": _float_only(np.floor),
+    "CEIL": _float_only(np.ceil),
+    "ROUND": _float_only(np.round),
+    "SELECT": _choice(shapes=lambda inputs, _: [inputs[1].shape], quantities=_binary),
+    "SELECT_V2": _choice(shapes=_broadcast_shapes, quantities=_select),
+    "ADD_N": _float_only(quantities=lambda op: {"parts": len(op.inputs)}),
+    "CAST": elementwise(np.asarray, converts=True),
+    "QUANTIZE": elementwise(converts=True),
+    "DEQUANTIZE": elementwise(converts=True),
 }

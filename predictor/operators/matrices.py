@@ -78,7 +78,9 @@ def _lstm(op: Operation) -> Quantities:
 
 
 OPERATORS = {
-    "FULLY_CONNECTED": Operator(_dense_shapes, _dense, weights=(1,), bias=2),
-    "BATCH_MATMUL": Operator(_matmul_shapes, _matmul, weights=(1,)),
+    "FULLY_CONNECTED": Operator(
+        _dense_shapes, _dense, weights=(1,), bias=2, mixes_channels=True, carries_activation=True
+    ),
+    "BATCH_MATMUL": Operator(_matmul_shapes, _matmul, weights=(1,), integer_kernels=("int8", "int16")),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Operator(_lstm_shapes, _lstm, weights=(_INPUT_WEIGHTS, 1, 3, 4, 5, 6, 7, 8)),
 }

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
-from typing import Any, Callable, Optional
+from typing import Any
 
 import numpy as np
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, alignment, axis_of, no_more, operand
-
-
-def _copies(elements: int, inner: float, **more: float) -> Quantities:
-    return {"inner": inner, "runs": elements / max(inner, 1), "alignment": alignment(int(inner)), **more}
+from .row import (
+    Kind,
+    Operands,
+    Operator,
+    Quantities,
+    alignment,
+    axis_of,
+    given_shape,
+    operand,
+    runs_of,
+    same_shape,
+)
 
 
 def _common_tail(part: Shape, whole: Shape) -> int:
@@ -81,7 +89,7 @@ def _unpack_shapes(inputs: Operands, options: Options) -> list[Shape]:
 
 def _parts(whole: Any, axis: int, parts: int) -> Quantities:
     outer = prod(whole.shape[: axis_of(axis, len(whole.shape))])
-    return _copies(whole.size, whole.size / max(outer * parts, 1), parts=parts)
+    return runs_of(whole.size, whole.size / max(outer * parts, 1), parts=parts)
 
 
 def _join(op: Operation) -> Quantities:
@@ -97,7 +105,7 @@ def _pad_shapes(inputs: Operands, options: Options) -> list[Shape]:
 
 def _pad(op: Operation) -> Quantities:
     source, out = op.inputs[0], op.outputs[0]
-    return _copies(
+    return runs_of(
         source.size,
         _common_tail(source.shape, out.shape),
         added=max(out.size - source.size, 0),
@@ -136,7 +144,7 @@ def _slice(op: Operation, index: list[Any]) -> Quantities:
     spans = [slice(item, item + 1 or None) if isinstance(item, int) else item for item in index if item is not None]
     kept = _indexed_shape(source.shape, spans)
     steps = [item.step for item in spans if isinstance(item, slice)]
-    return _copies(
+    return runs_of(
         out.size,
         _common_tail(kept, source.shape),
         rows=prod(kept[:-1]),
@@ -161,7 +169,7 @@ def _transpose(op: Operation) -> Quantities:
     read, written = (sizes[max(sizes)], list(sizes.values())[-1]) if sizes else (1, 1)
     size = prod(shape)
     planes = size / max(inner * read * written, 1)
-    return _copies(
+    return runs_of(
         size, inner, axes=len(groups), read=read, written=written, planes=planes, read_alignment=alignment(read)
     )
 
@@ -171,12 +179,12 @@ def _gather_shapes(inputs: Operands, options: Options) -> list[Shape]:
 
 
 def _tail(op: Operation, axis: int) -> Quantities:
-    return _copies(op.outputs[0].size, prod(op.inputs[0].shape[axis:][1:]))
+    return runs_of(op.outputs[0].size, prod(op.inputs[0].shape[axis:][1:]))
 
 
 def _tile(op: Operation) -> Quantities:
     source, out = op.inputs[0], op.outputs[0]
-    return _copies(out.size, _common_tail(source.shape, out.shape), rows=prod(source.shape[:-1]))
+    return runs_of(out.size, _common_tail(source.shape, out.shape), rows=prod(source.shape[:-1]))
 
 
 def _tile_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -191,44 +199,45 @@ def _first(op: Operation) -> np.ndarray:
     return op.inputs[0].values
 
 
-def _mover(
-    shapes: Callable[[Operands, Options], list[Shape]],
-    quantities: Callable[[Operation], Quantities] = no_more,
-    fold: Optional[Callable[[Operation], Any]] = None,
-    **more: Any,
-) -> Operator:
-    return Operator(shapes, quantities, fold, keeps_scale=True, **more)
-
+_mover = partial(Operator, keeps_scale=True)
+_view = partial(_mover, fold=_first, kind=Kind.VIEW)
+_padding = partial(_mover, _pad_shapes, _pad, kind=Kind.PADDING, per_axis=(1,))
 
 OPERATORS = {
-    "RESHAPE": _mover(_reshape_shapes, fold=_first),
-    "SQUEEZE": _mover(_squeeze_shapes, fold=_first),
-    "EXPAND_DIMS": _mover(lambda inputs, _: _insert(inputs[0].shape, inputs[1].ints[0], 1), fold=_first),
+    "RESHAPE": _view(_reshape_shapes),
+    "SQUEEZE": _view(_squeeze_shapes),
+    "EXPAND_DIMS": _view(lambda inputs, _: _insert(inputs[0].shape, inputs[1].ints[0], 1)),
     "CONCATENATION": _mover(_concat_shapes, _join, lambda op: np.concatenate(_values(op), op.options.get("axis", 0))),
     "PACK": _mover(
         lambda inputs, options: _insert(inputs[0].shape, options.get("axis", 0), len(inputs)),
         _join,
         lambda op: np.stack(_values(op), op.options.get("axis", 0)),
     ),
-    "SPLIT": _mover(_split_shapes, lambda op: _parts(op.inputs[1], op.inputs[0].ints[0], len(op.outputs)), data=1),
-    "SPLIT_V": _mover(_split_sizes_shapes, lambda op: _parts(op.inputs[0], op.inputs[2].ints[0], len(op.outputs))),
+    "SPLIT": _mover(
+        _split_shapes, lambda op: _parts(op.inputs[1], op.inputs[0].ints[0], len(op.outputs)), data=1, axes=0
+    ),
+    "SPLIT_V": _mover(
+        _split_sizes_shapes, lambda op: _parts(op.inputs[0], op.inputs[2].ints[0], len(op.outputs)), axes=2
+    ),
     "UNPACK": _mover(
         _unpack_shapes,
         lambda op: _parts(op.inputs[0], op.options.get("axis", 0), len(op.outputs)),
         lambda op: np.moveaxis(_first(op), op.options.get("axis", 0), 0),
     ),
-    "PAD": _mover(_pad_shapes, _pad, use=_pad_use),
-    "PADV2": _mover(_pad_shapes, _pad),
-    "MIRROR_PAD": _mover(_pad_shapes, _pad),
+    "PAD": _padding(use=_pad_use),
+    "PADV2": _padding(),
+    "MIRROR_PAD": _padding(),
     "SLICE": _mover(
         lambda inputs, _: [_indexed_shape(inputs[0].shape, _slice_ranges(inputs))],
         lambda op: _slice(op, [slice(size) for size in op.outputs[0].shape]),
         lambda op: _first(op)[tuple(_slice_ranges(op.inputs))],
+        per_axis=(1, 2),
     ),
     "STRIDED_SLICE": _mover(
         lambda inputs, options: [_indexed_shape(inputs[0].shape, strided_index(inputs, options))],
         lambda op: _slice(op, strided_index(op.inputs, op.options)),
         lambda op: _first(op)[tuple(strided_index(op.inputs, op.options))],
+        per_axis=(1, 2, 3),
     ),
     "TRANSPOSE": _mover(
         lambda inputs, _: [tuple(inputs[0].shape[axis] for axis in inputs[1].ints)],
@@ -245,7 +254,7 @@ OPERATORS = {
         lambda op: _tail(op, op.inputs[1].shape[-1] - 1),
     ),
     "EMBEDDING_LOOKUP": _mover(lambda inputs, _: [inputs[0].shape + inputs[1].shape[1:]], data=1),
-    "REVERSE_V2": _mover(lambda inputs, _: [inputs[0].shape], lambda op: _tail(op, op.inputs[1].ints[-1])),
-    "TILE": _mover(_tile_shapes, _tile, lambda op: np.tile(_first(op), op.inputs[1].ints)),
-    "BROADCAST_TO": _mover(lambda inputs, _: [tuple(inputs[1].ints)], _tile),
+    "REVERSE_V2": _mover(same_shape, lambda op: _tail(op, op.inputs[1].ints[-1])),
+    "TILE": _mover(_tile_shapes, _tile, lambda op: np.tile(_first(op), op.inputs[1].ints), per_axis=(1,)),
+    "BROADCAST_TO": _mover(given_shape(1), _tile),
 }

@@ -6,7 +6,8 @@ from math import prod
 
 from ..graph import Operation, Options, Shape
 from . import windows
-from .row import Operands, Operator, Quantities, alignment
+from .elementwise import elementwise
+from .row import Kind, Operands, Operator, Quantities, alignment, runs_of
 
 # A window operator that falls off the runtime's usual path, and runs on plain NCHW planes, is a family of its own.
 PLANAR = "PLANAR_"
@@ -19,8 +20,7 @@ def _reorder(op: Operation) -> Quantities:
 
 
 def _runs(op: Operation, first_inner: int) -> Quantities:
-    inner = prod(op.inputs[0].shape[first_inner:])
-    return {"inner": inner, "runs": op.inputs[0].size / max(inner, 1), "alignment": alignment(inner)}
+    return runs_of(op.inputs[0].size, prod(op.inputs[0].shape[first_inner:]))
 
 
 def _recurrent_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -44,13 +44,7 @@ OPERATORS = {
     "BATCH_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"] + 1)),
     "INSTANCE_NORM": Operator(quantities=lambda op: _runs(op, 2)),
     "LAYER_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"])),
-    **dict.fromkeys(("ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"), Operator()),
+    **dict.fromkeys(("ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"), elementwise()),
     **dict.fromkeys(GATES, Operator(_recurrent_shapes, _recurrent)),
-    **{
-        PLANAR + name: windows.OPERATORS[name]
-        for name in (
-            *("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"),
-            *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
-        )
-    },
+    **{PLANAR + name: row for name, row in windows.OPERATORS.items() if row.kind is not Kind.OTHER},
 }

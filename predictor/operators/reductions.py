@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 import numpy as np
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, alignment, axis_of
+from .row import LOGARITHMS, SIGNED_UNIT, UNIT, Kind, Operands, Operator, Quantities, alignment, axis_of, runs_of
 
 
 def _axes(inputs: Operands) -> set[int]:
@@ -43,12 +43,14 @@ def _reduce(op: Operation) -> Quantities:
 
 
 def _rows(op: Operation) -> Quantities:
-    inner = op.inputs[0].shape[-1]
-    return {"inner": inner, "runs": op.inputs[0].size / max(inner, 1), "alignment": alignment(inner)}
+    return runs_of(op.inputs[0].size, op.inputs[0].shape[-1])
 
 
-def _reducer(function: Callable[..., Any]) -> Operator:
-    return Operator(_reduce_shapes, _reduce, lambda op: function(op.inputs[0].values, tuple(_axes(op.inputs))))
+def _reducer(function: Optional[Callable[..., Any]] = None, **properties: Any) -> Operator:
+    def fold(op: Operation) -> Any:
+        return function and function(op.inputs[0].values, tuple(_axes(op.inputs)))
+
+    return Operator(_reduce_shapes, _reduce, fold if function else None, kind=Kind.REDUCTION, axes=1, **properties)
 
 
 def _top_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -72,20 +74,24 @@ def _detection(op: Operation) -> Quantities:
 
 
 OPERATORS = {
-    "MEAN": Operator(_reduce_shapes, _reduce),
+    "MEAN": _reducer(),
     "SUM": _reducer(np.sum),
     "REDUCE_PROD": _reducer(np.prod),
-    "REDUCE_MAX": _reducer(np.max)._replace(keeps_scale=True),
-    "REDUCE_MIN": _reducer(np.min)._replace(keeps_scale=True),
+    "REDUCE_MAX": _reducer(np.max, keeps_scale=True),
+    "REDUCE_MIN": _reducer(np.min, keeps_scale=True),
     "REDUCE_ANY": _reducer(np.any),
     "REDUCE_ALL": _reducer(np.all),
-    "ARG_MAX": Operator(_reduce_shapes, _reduce),
-    "ARG_MIN": Operator(_reduce_shapes, _reduce),
-    "CUMSUM": Operator(quantities=_reduce),
-    "SOFTMAX": Operator(quantities=lambda op: {**_rows(op), "tempered": op.options.get("beta", 1.0) != 1.0}),
-    "LOG_SOFTMAX": Operator(quantities=_rows),
-    "L2_NORMALIZATION": Operator(quantities=_rows),
-    "LOCAL_RESPONSE_NORMALIZATION": Operator(quantities=lambda op: {**_rows(op), "radius": op.options["radius"]}),
+    "ARG_MAX": _reducer(result_type="int32"),
+    "ARG_MIN": _reducer(result_type="int32"),
+    "CUMSUM": Operator(quantities=_reduce, integer_kernels=()),
+    "SOFTMAX": Operator(
+        quantities=lambda op: {**_rows(op), "tempered": op.options.get("beta", 1.0) != 1.0}, output_range=UNIT
+    ),
+    "LOG_SOFTMAX": Operator(quantities=_rows, output_range=LOGARITHMS),
+    "L2_NORMALIZATION": Operator(quantities=_rows, output_range=SIGNED_UNIT),
+    "LOCAL_RESPONSE_NORMALIZATION": Operator(
+        quantities=lambda op: {**_rows(op), "radius": op.options["radius"]}, reads_pixels=True, integer_kernels=()
+    ),
     "TOPK_V2": Operator(_top_shapes, _rows),
-    "TFLite_Detection_PostProcess": Operator(_detection_shapes, _detection),
+    "TFLite_Detection_PostProcess": Operator(_detection_shapes, _detection, result_type="float32", integer_kernels=()),
 }

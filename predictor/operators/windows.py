@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, activation, alignment, operand
+from .row import Kind, Operands, Operator, Quantities, activation, alignment, given_shape, operand, runs_of
 
 ONE = (1, 1)
 
@@ -150,7 +150,7 @@ def _resize(op: Operation) -> Quantities:
 def _blocks(op: Operation) -> Quantities:
     """Moves between space and batch or depth copy one run of channels at a time."""
     inner = min(op.inputs[0].shape[-1], op.outputs[0].shape[-1]) * op.options.get("block_size", 1)
-    return {"inner": inner, "runs": op.outputs[0].size / max(inner, 1), "alignment": alignment(inner)}
+    return runs_of(op.outputs[0].size, inner)
 
 
 def _space_to_batch_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -179,18 +179,21 @@ def _space_to_depth_shapes(inputs: Operands, options: Options) -> list[Shape]:
     return [(batch, height // block, width // block, channels * block**2)]
 
 
+_on_image = partial(Operator, reads_pixels=True)
+_convolution = partial(_on_image, kind=Kind.CONVOLUTION, weights=(1,), bias=2, carries_activation=True)
+_POOL = _on_image(_pool_shapes, _pool, kind=Kind.POOL, keeps_scale=True, carries_activation=True)
+_RESIZE = _on_image(_resize_shapes, _resize, kind=Kind.RESIZE, keeps_scale=True)
+
 OPERATORS = {
-    "CONV_2D": Operator(_conv_shapes, _conv, weights=(1,), bias=2),
-    "DEPTHWISE_CONV_2D": Operator(_depthwise_shapes, _depthwise, weights=(1,), bias=2),
-    "TRANSPOSE_CONV": Operator(
-        lambda inputs, _: [tuple(inputs[0].ints)], _transpose_conv, data=2, weights=(1,), bias=3
-    ),
-    "MAX_POOL_2D": Operator(_pool_shapes, _pool, keeps_scale=True),
-    "AVERAGE_POOL_2D": Operator(_pool_shapes, _pool, keeps_scale=True),
-    "RESIZE_BILINEAR": Operator(_resize_shapes, _resize, keeps_scale=True),
-    "RESIZE_NEAREST_NEIGHBOR": Operator(_resize_shapes, _resize, keeps_scale=True),
-    "SPACE_TO_BATCH_ND": Operator(_space_to_batch_shapes, _blocks, keeps_scale=True),
-    "BATCH_TO_SPACE_ND": Operator(_batch_to_space_shapes, _blocks, keeps_scale=True),
-    "DEPTH_TO_SPACE": Operator(_depth_to_space_shapes, _blocks, keeps_scale=True),
-    "SPACE_TO_DEPTH": Operator(_space_to_depth_shapes, _blocks, keeps_scale=True),
+    "CONV_2D": _convolution(_conv_shapes, _conv, mixes_channels=True, weight_axis=0),
+    "DEPTHWISE_CONV_2D": _convolution(_depthwise_shapes, _depthwise, weight_axis=3),
+    "TRANSPOSE_CONV": _on_image(given_shape(0), _transpose_conv, data=2, weights=(1,), bias=3, weight_axis=0),
+    "MAX_POOL_2D": _POOL,
+    "AVERAGE_POOL_2D": _POOL,
+    "RESIZE_BILINEAR": _RESIZE,
+    "RESIZE_NEAREST_NEIGHBOR": _RESIZE,
+    "SPACE_TO_BATCH_ND": _on_image(_space_to_batch_shapes, _blocks, keeps_scale=True),
+    "BATCH_TO_SPACE_ND": _on_image(_batch_to_space_shapes, _blocks, keeps_scale=True),
+    "DEPTH_TO_SPACE": _on_image(_depth_to_space_shapes, _blocks, keeps_scale=True),
+    "SPACE_TO_DEPTH": _on_image(_space_to_depth_shapes, _blocks, keeps_scale=True),
 }

@@ -7,7 +7,7 @@ import mmap
 import os
 import re
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence, Union
+from typing import Any, Mapping, NamedTuple, Optional, Sequence, Union
 
 from ..errors import ModelError
 from ..graph import Graph
@@ -95,11 +95,21 @@ def source_name(source: object) -> str:
 
 def read_model(source: ModelSource, shapes: Shapes = None, signature: Optional[str] = None) -> Graph:
     """The graph that runs: `shapes` sets inputs by name, and `signature` picks an entry point."""
+    return read_with_format(source, shapes, signature).graph
+
+
+class ReadModel(NamedTuple):
+    graph: Graph
+    format: str
+
+
+def read_with_format(source: ModelSource, shapes: Shapes = None, signature: Optional[str] = None) -> ReadModel:
     data = model_bytes(source)
     folder = Path(source).parent if isinstance(source, (str, os.PathLike)) else None
     try:
-        reader = importlib.import_module(f".{FORMATS[model_format(data)][1]}", __name__)
-        return reader.read(data, Request(shapes, signature, folder))
+        found = model_format(data)
+        reader = importlib.import_module(f".{FORMATS[found][1]}", __name__)
+        return ReadModel(reader.read(data, Request(shapes, signature, folder)), found)
     except ModelError as error:
         raise ModelError(f"{source_name(source)}: {error}", error.may_still_run) from error
     except ModuleNotFoundError as error:

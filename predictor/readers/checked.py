@@ -7,10 +7,10 @@ from typing import Iterator
 
 import numpy as np
 
-from ..builder import Value
+from ..building import Operands, Value, fixed
 from ..errors import ModelError
 from ..graph import NO_ID, Constant, Operation, Tensor, constant
-from ..lowering.draft import Draft, Operands, fixed
+from ..lowering.draft import Draft
 from ..operators import OPERATORS, quantities
 from ..resolve import MAX_ELEMENTS, MAX_STEPS, MISFITS
 from ..variants import dequantized, quantized_source, reshaped_weights
@@ -45,7 +45,7 @@ class CheckedDraft(Draft):
             raise ModelError(f"input {name} has an impossible size")
         return super().feed(name, tensor)
 
-    def place(self, op: Operation, operands: Operands) -> list[Value]:
+    def append(self, op: Operation, operands: Operands) -> list[Value]:
         self.count_steps(len(operands) + len(op.outputs))
         if not all(_possible(tensor) for tensor in (*op.inputs, *op.outputs) if tensor):
             raise ValueError("one of its tensors has an impossible size")
@@ -53,7 +53,7 @@ class CheckedDraft(Draft):
             return [fixed(tensor) for tensor in _folded(op)]
         if min(quantities(op).values()) < 0:
             raise ValueError("one of its options is negative")
-        return super().place(op, operands)
+        return super().append(op, operands)
 
 
 def _possible(tensor: Tensor) -> bool:

@@ -10,11 +10,10 @@ import json
 from collections import deque
 from typing import Any, Callable, Iterator, Mapping, Optional
 
-from ..builder import Value, weights
+from ..building import Value, fixed, ints, made_up, weights
 from ..errors import ModelError
 from ..graph import UNKNOWN, Graph, Port, Tensor, constant
 from ..lowering.converter import for_tflite
-from ..lowering.draft import fixed, ints, made_up
 from ..resolve import MAX_STEPS, MISFITS, fed_inputs
 from .checked import CheckedDraft
 from .request import Request, refuse_signature

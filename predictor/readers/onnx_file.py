@@ -6,10 +6,9 @@ from collections import ChainMap
 from functools import partial
 from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
 
-from ..builder import Value
+from ..building import Value, fixed, ints, scalar
 from ..errors import ModelError
 from ..graph import NO_ID, Graph, Port, Tensor, constant
-from ..lowering.draft import fixed, ints, scalar
 from ..lowering.quantization import merge_qdq
 from ..operators import quantities
 from ..resolve import MAX_NESTING, decided, fed_inputs
@@ -146,7 +145,7 @@ class _File:
         op = as_variant(as_it_is(call, node, operands, outputs, opset), found)
         is_convertible = call.get("mode") != "cubic" and not call.get("antialias") and len(outputs) <= len(results)
         rule = partial(_follow_rule, call) if is_convertible else None
-        return self.draft.place(op.replace(native={**(op.native or {}), "rule": rule}), operands)
+        return self.draft.append(op.replace(native={**(op.native or {}), "rule": rule}), operands)
 
     def _setting(self, value: Value, other: Value) -> Value:
         """An input that is one whole number is taken to be the first audio sample rate that it is compared with."""

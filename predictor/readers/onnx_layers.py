@@ -8,9 +8,8 @@ from __future__ import annotations
 from math import prod
 from typing import Any, Callable, Optional, Sequence
 
-from ..builder import Value, weights
+from ..building import Value, fixed, ints, made_up, operation, weights
 from ..graph import ASYMMETRIC, NO_ID, UNSIGNED, Constant, Quantization, Shape, Tensor
-from ..lowering.draft import fixed, ints, made_up
 from ..lowering.quantization import QOPERATOR, quantized
 from ..lowering.transposes import to_pixels, to_planes
 from ..precision import WEIGHT_SCALE
@@ -204,8 +203,8 @@ def _quantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) 
         return call.draft.apply("QUANTIZE", x, dtype=dtype)
     if x.id == NO_ID:  # weights that are stored as floats, as training with quantisation leaves them
         return fixed(Tensor(x.shape, dtype, Constant(low=1, high=100)))
-    op = call.draft.operation("QUANTIZE", x, **_as_qoperator(call))
-    return call.draft.place(op.replace(outputs=(quantized(x.shape, dtype),)), [x])[0]
+    op = operation("QUANTIZE", [x.tensor], **_as_qoperator(call))
+    return call.draft.append(op.replace(outputs=(quantized(x.shape, dtype),)), [x])[0]
 
 
 def _dequantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) -> Value:

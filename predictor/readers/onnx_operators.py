@@ -8,9 +8,8 @@ from typing import Any, Callable, Mapping, NamedTuple, Optional
 
 import numpy as np
 
-from ..builder import Value
+from ..building import Value, fixed, ints, made_up, scalar
 from ..graph import NO_ID, Tensor, constant
-from ..lowering.draft import fixed, ints, made_up, scalar
 from ..operators.elementwise import broadcast
 from ..operators.row import axis_of
 from .checked import MAX_KNOWN_VALUES, CheckedDraft
@@ -48,8 +47,6 @@ UNARY = {
 BINARY = {
     **{name: name.upper() for name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu")},
     **{"Max": "MAXIMUM", "Min": "MINIMUM", "Mod": "FLOOR_MOD", "And": "LOGICAL_AND", "Or": "LOGICAL_OR"},
-}
-COMPARISONS = {
     **{name: name.upper() for name in ("Less", "Greater", "Equal")},
     **{"LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL"},
 }
@@ -63,8 +60,8 @@ def _unary(type: str) -> Callable[..., Value]:
     return lambda call, x: call.draft.apply(type, x)
 
 
-def _binary(type: str, **options: Any) -> Callable[..., Value]:
-    return lambda call, *operands: reduce(lambda x, y: call.draft.apply(type, x, y, **options), operands)
+def _binary(type: str) -> Callable[..., Value]:
+    return lambda call, *operands: reduce(lambda x, y: call.draft.apply(type, x, y), operands)
 
 
 def _power(call: Call, x: Value, y: Value) -> Value:
@@ -211,7 +208,6 @@ def _top(call: Call, x: Value, count: Optional[Value] = None) -> list[Value]:
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: _unary(type) for name, type in UNARY.items()},
     **{name: _binary(type) for name, type in BINARY.items()},
-    **{name: _binary(type, dtype="bool") for name, type in COMPARISONS.items()},
     **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(("Selu", "Celu"), _unary("ELU")),
     **dict.fromkeys(("Swish", "QuickGelu"), _unary("SWISH")),

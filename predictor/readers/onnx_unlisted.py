@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Optional, Sequence
 
-from ..builder import Value
+from ..building import Value
 from ..errors import ModelError
 from ..graph import UNKNOWN, Operation, Tensor
 from ..operators import OPERATORS
@@ -32,7 +32,7 @@ def unlisted(
         outputs = _inferred(call, node, operands, opset)
     if not _are_fixed(outputs):
         raise ValueError("the shape of its output is only known when the model runs")
-    return call.draft.place(as_it_is(call, node, operands, outputs, opset), operands)
+    return call.draft.append(as_it_is(call, node, operands, outputs, opset), operands)
 
 
 def as_it_is(call: Call, node: Message, operands: list[Any], outputs: Sequence[Tensor], opset: int) -> Operation:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Container, Iterator, Mapping, Sequence
 
-from ..builder import Value
+from ..building import Value
 from ..graph import NO_ID
 from ..variants import FEW_VALUES
 from .onnx_operators import REDUCTIONS, Call

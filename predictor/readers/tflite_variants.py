@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..graph import UNKNOWN_FORM, Graph, Operation
-from ..operators import ONCE_ONLY, OPERATORS
-from ..operators.row import Operator, operand
+from ..operators import ONCE_ONLY, OPERATORS, row_of
+from ..operators.row import Kind, Operator, operand
 from ..variants import FLOAT16_ARITHMETIC, as_variant, stored_weights, with_checksum
 
 # Options that a quantity reads, that only say what the operands' shapes and types do, or that are constants in the
@@ -28,15 +28,10 @@ _ACTIVATIONS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": ("tanh",), "CONCATENATION": (Non
 # By the type of a layer's data: the types that its weights are swept in, and the type of its bias.
 _WEIGHTS = {"float32": ("float32", "int8"), "int8": ("int8",), "uint8": ("uint8",), "int16": ("int8",)}
 _BIASES = {"float32": "float32", "int8": "int32", "uint8": "int32", "int16": "int64"}
-# Their outputs are of another type than their data by nature.
-_RETYPING = {
-    *("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL", "ARG_MAX", "ARG_MIN", "SHAPE", "RANK"),
-    *("TFLite_Detection_PostProcess", "WHILE"),
-}
 # The optional parts of an LSTM, each with an operand that only it has.
 _LSTM_PARTS = {"peepholes": 10, "projection": 16, "layer norm": 21}
-# These compute nothing, in whichever precision the model asks for.
-_PASSING = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "WHILE", "ASSIGN_VARIABLE", "READ_VARIABLE", *ONCE_ONLY}
+# Like views, these compute nothing, in whichever precision the model asks for.
+_PASSING = {"WHILE", "ASSIGN_VARIABLE", "READ_VARIABLE", *ONCE_ONLY}
 
 
 def with_variants(graph: Graph, float16_arithmetic: bool) -> Graph:
@@ -49,7 +44,8 @@ def with_variants(graph: Graph, float16_arithmetic: bool) -> Graph:
             options = {name: value for name, value in op.options.items() if not isinstance(value, Graph)}
             op = with_checksum(op, (options, bytes(custom[:4096])))
         found = [*_options(op), *_types(op, row), *stored_weights(op, row.weights)] if row else []
-        if float16_arithmetic and op.type not in _PASSING and any(t.dtype == "float32" for t in op.outputs):
+        computes = op.type not in _PASSING and row_of(op).kind is not Kind.VIEW
+        if float16_arithmetic and computes and any(t.dtype == "float32" for t in op.outputs):
             found.append(FLOAT16_ARITHMETIC)
         nodes.append(node._replace(op=as_variant(op, found)) if found or op is not node.op else node)
     return graph._replace(nodes=tuple(nodes))
@@ -72,7 +68,7 @@ def _types(op: Operation, row: Operator) -> Iterator[str]:
     data = operand(op.inputs, row.data)
     if data is None:
         return
-    if op.outputs and op.outputs[0].dtype != data.dtype and not row.converts and op.type not in _RETYPING:
+    if op.outputs and op.outputs[0].dtype != data.dtype and not row.converts and not row.result_type:
         yield f"{op.outputs[0].dtype} output"
     for scales in (tensor.quantization for tensor in op.inputs if tensor and tensor.quantization):
         if scales.block_size or scales.form == UNKNOWN_FORM:
@@ -92,5 +88,5 @@ def _types(op: Operation, row: Operator) -> Iterator[str]:
         yield f"{bias.dtype} bias"
     elif bias and bias.constant is None:
         yield "computed bias"
-    elif not bias and op.type in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+    elif not bias and row.kind is Kind.CONVOLUTION:
         yield "no bias"

@@ -9,6 +9,7 @@ from host.pages.markup import Html, folded, grid, note, section, table, tag
 from host.pages.report.evidence import entry, is_amount
 from predictor import Predictor
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule
+from predictor.operators import operator_in, precision_in
 
 _MARKS = {FUSED: ("●", "good"), NOT_FUSED: ("○", "muted"), UNDECIDED: ("?", "warn")}
 _FORMS = {"shared": ", with a second reader", "option": ", as its own option", "gated": ", gating its own input"}
@@ -18,16 +19,12 @@ _PRECISIONS = ("float32", "int8", "uint8", "int16", "dynamic")
 _MAIN_OPERATORS = 14
 
 
-def _operator(label: str) -> str:
-    return label.rpartition("/")[0]
-
-
 def _saving(rule: FusionRule) -> str:
     return "{1:.0%} ({0:.0%} to {2:.0%})".format(*rule.saving) if rule.saving else ""
 
 
 def _chain(rule: FusionRule) -> str:
-    return " → ".join(map(_operator, rule.pattern)) + _FORMS.get(rule.form, "")
+    return " → ".join(map(operator_in, rule.pattern)) + _FORMS.get(rule.form, "")
 
 
 def _mark(rule: FusionRule | None) -> Html | None:
@@ -39,7 +36,7 @@ def _mark(rule: FusionRule | None) -> Html | None:
 
 
 def _matrix(precision: str, rules: Sequence[FusionRule]) -> Html:
-    pairs = {tuple(map(_operator, rule.pattern)): rule for rule in rules}
+    pairs = {tuple(map(operator_in, rule.pattern)): rule for rule in rules}
     # Sorted by how often they fuse, so that what matters is in the corner that a phone shows.
     firsts, seconds = (
         sorted(counts, key=lambda name: -counts[name])[:_LONGEST_SIDE]
@@ -63,9 +60,9 @@ def fusions(predictor: Predictor) -> Html:
     pairs: dict[str, list[FusionRule]] = {}
     for rule in predictor.fusions:
         if len(rule.pattern) == 2 and rule.form == "chain":
-            pairs.setdefault(rule.pattern[0].rpartition("/")[2], []).append(rule)
+            pairs.setdefault(precision_in(rule.pattern[0]), []).append(rule)
     rows = (
-        (_chain(rule), rule.pattern[0].rpartition("/")[2], [_mark(rule), " ", rule.verdict], _saving(rule))
+        (_chain(rule), precision_in(rule.pattern[0]), [_mark(rule), " ", rule.verdict], _saving(rule))
         for rule in sorted(predictor.fusions, key=lambda rule: rule.verdict != FUSED)
     )
     matrices = [_matrix(precision, rules) for precision, rules in sorted(pairs.items(), key=lambda p: -len(p[1]))]

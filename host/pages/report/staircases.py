@@ -14,7 +14,7 @@ from host.pages.markup import Html, grid, note, section
 from host.system.terminal import format_ms
 from predictor import Network, Predictor, Value
 from predictor.latency import KernelModel
-from predictor.operators import quantities
+from predictor.operators import precision_in, quantities
 from predictor.operators.row import Quantities
 
 _WIDEST = 80
@@ -66,7 +66,7 @@ def staircases(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) ->
 
 
 def _staircase(family: str, layer: _Layer, model: KernelModel, samples: Sequence[Sample]) -> Html | None:
-    precision = family.rpartition("/")[2]
+    precision = precision_in(family)
     steps = []
     for width in range(1, _WIDEST + 1):
         net = Network()

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from host.catalog import ENTRIES, Family
+from host.catalog import Family, entries, subject
 from host.catalog.draw import Draw
+from host.catalog.entry import FLOAT, Entry
 from host.catalog.planar import read_one_pixel, reorder
 from host.system.errors import UserError
 from host.writers.onnx_file import SPELLINGS
-from predictor import Network, Target
-from predictor.builder import weights
+from predictor import Network
+from predictor.building import weights
 from predictor.graph import NO_ID, Graph, Operation, constant, graph_of
+from predictor.lowering.onnx_runtimes import OnnxRuntime
 from predictor.lowering.quantization import INTEGER_KERNELS
-from predictor.lowering.runtimes import is_accelerated
 from predictor.lowering.transposes import on_planes
 from predictor.lowering.types import retyped
+from predictor.operators import OPERATORS, row_of
 from predictor.operators.planar import PLANAR
+from predictor.operators.row import Kind, Operator
 from predictor.precision import convert
 
 # How much each precision is used in ONNX files, roughly. Indices and masks take the rest.
 _SHARES = {"float32": 0.7, "float16": 0.3, "int8": 0.1, "dynamic": 0.03}
 _OTHER_SHARE = 0.003
+_COMMON_SHARE = 0.001  # from which an operator is also timed between the conversions that a quantiser puts around it
 # Where the reader puts far more into one operator than TFLite's converter does, or far less.
 _OPERATOR_SHARES = {
-    **{"RESHAPE": 0.02, "RELU": 0.01, "RELU6": 0.005, "DIV": 0.01, "SLICE": 0.01, "GATHER": 0.01},
-    **{
-        "CONCATENATION": 0.02,
-        "PAD": 0.002,
-        "AVERAGE_POOL_2D": 0.03,
-        "MAX_POOL_2D": 0.02,
-        "SQUEEZE": 1e-4,
-        "EXPAND_DIMS": 1e-4,
-    },
+    **dict.fromkeys(("RESHAPE", "CONCATENATION", "MAX_POOL_2D"), 0.02),
+    **dict.fromkeys(("RELU", "DIV", "SLICE", "GATHER"), 0.01),
+    **dict.fromkeys(("SQUEEZE", "EXPAND_DIMS"), 1e-4),
+    **{"AVERAGE_POOL_2D": 0.03, "RELU6": 0.005, "PAD": 0.002},
 }
 _CONVERSIONS = {
     "QUANTIZE": ("float32>int8",),
@@ -41,13 +40,9 @@ _CONVERSIONS = {
     "CAST": (
         *("bool>float32", "int32>float32", "int8>float32", "float32>int32", "float32>int8", "float32>bool"),
         *("bool>int32", "int32>bool", "int64>float32", "float32>int64", "int64>bool", "bool>int64"),
-        *("int64>int32", "int32>int64"),
+        *("int64>int32", "int32>int64", "float32>float16", "float16>float32"),
     ),
 }
-_HALF_CASTS = ("float32>float16", "float16>float32")
-# These run in whichever layout their input has, so they are timed after an operator that gives each.
-_FOLLOWERS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 # These mostly see images, which here are planes.
 _ON_IMAGES = ("ADD", "SUB", "MUL", "DIV", "PRELU", "CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "PAD", "MEAN")
 _PLANES_SHARE = 0.8
@@ -68,12 +63,14 @@ class OnnxFamily(Family):
         if self.precision == "float16":
             return tuple(_halved(graph) for graph in replace(self, precision="float32").sample(draw))
         graphs = super().sample(draw)
+        kind = row_of(subject(graphs[0], self.name)).kind
         if self.entry.operator in ("REORDER", "CALL"):
             return _with_dead_end(graphs[0]), *graphs[1:]
         # In int8, the conversions between the views would keep their transposes from cancelling.
-        if self.prefers_pixels and self.entry.operator in _CONVOLUTIONS and self.precision != "int8":
+        if self.prefers_pixels and kind is Kind.CONVOLUTION and self.precision != "int8":
             return (_between_views(graphs[0].nodes[-1].op),)
-        if self.entry.operator in _FOLLOWERS and self.precision == "float32":
+        # These run in whichever layout their input has, so they are timed after an operator that gives each.
+        if kind in (Kind.POOL, Kind.RESIZE) and self.precision == "float32":
             op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)
             return _following(op, packed, True), _following(op, packed, False)
         if len(graphs[0].nodes) == 1 and self.entry.operator in _ON_IMAGES and draw.chance(_PLANES_SHARE):
@@ -125,45 +122,52 @@ def _following(op: Operation, packed: bool, counted: bool) -> Graph:
     return net.graph(read_one_pixel(net, x) if packed and shape[3] % 4 == 0 else x)
 
 
-def _precisions(target: Target, asked: Collection[str]) -> list[str]:
+def _precisions(runtime: OnnxRuntime, asked: Collection[str]) -> list[str]:
     """Those of the precisions asked for that the runtime has. Signed and unsigned 8 bits are one here."""
     named = {{"uint8": "int8"}.get(name, name) for name in asked}
     if not named & _SHARES.keys():
-        raise UserError(f"{target.runtime} is not swept in {', '.join(asked)}", f"Choose from: {','.join(_SHARES)}")
-    if "float16" in named and not is_accelerated(target):
+        raise UserError(f"ONNX models are not swept in {', '.join(asked)}", f"Choose from: {','.join(_SHARES)}")
+    if "float16" in named and not runtime.is_accelerated:
         named = named - {"float16"} | {"float32"}
     return [name for name in _SHARES if name in named or (name == "float32" and "dynamic" in named)]
 
 
-def network_shares(target: Target, asked: Collection[str]) -> dict[str, float]:
-    """The precisions that whole networks are timed in. Few ONNX models have dynamic-range convolutions."""
-    return {name: _SHARES[name] for name in _precisions(target, asked) if name != "dynamic"}
+def network_shares(runtime: OnnxRuntime, asked: Collection[str]) -> dict[str, float]:
+    """Few ONNX models have dynamic-range convolutions."""
+    return {name: _SHARES[name] for name in _precisions(runtime, asked) if name != "dynamic"}
 
 
-def onnx_families(target: Target, asked: Collection[str]) -> list[Family]:
-    precisions = _precisions(target, asked)
-    has_slow_path = target.runtime == "onnxruntime" and target.channel_block and not is_accelerated(target)
-    found: list[Family] = []
-    for operator, entry in ENTRIES.items():
-        own = entry.precisions or ("float32",)
-        if operator.startswith(PLANAR):
-            kinds = ["float32"] if has_slow_path and operator.endswith("CONV_2D") else []
-        elif operator == "CALL":
-            found.append(OnnxFamily(entry, "float32"))
-            continue
-        elif operator not in SPELLINGS:
-            kinds = []
-        elif operator in _CONVERSIONS:
-            kinds = [*_CONVERSIONS[operator], *(_HALF_CASTS if operator == "CAST" else ())]
-        else:
-            kinds = [kind for kind in own if kind in ("float32", "int32", "bool")]
-            kinds += ["int64"] * ("int32" in own)
-            kinds += ["float16"] * ("float32" in own) + ["dynamic"] * (operator in ("FULLY_CONNECTED", *_CONVOLUTIONS))
-            kinds += ["int8"] * (operator in (*INTEGER_KERNELS, "REORDER") or ("int8" in own and entry.share >= 0.001))
-        wanted = (kind for kind in kinds if set(kind.split(">")) & {*_SHARES} - {"float32"} <= {*precisions})
-        found += [
-            OnnxFamily(entry, kind, target.runtime == "openvino")
-            for kind in wanted
-            if kind != "float32" or kind in precisions
-        ]
-    return found
+def onnx_families(runtime: OnnxRuntime, asked: Collection[str]) -> list[Family]:
+    left_out = _SHARES.keys() - _precisions(runtime, asked)
+
+    def is_wanted(precision: str) -> bool:
+        """A conversion to or from float32 belongs to its other type."""
+        types = set(precision.split(">"))
+        return left_out.isdisjoint(types - {"float32"} or types)
+
+    return [
+        OnnxFamily(entry, precision, runtime.has_free_views)
+        for entry in entries().values()
+        for precision in _precisions_of(entry, runtime)
+        if is_wanted(precision) or entry.operator == "CALL"
+    ]
+
+
+def _precisions_of(entry: Entry, runtime: OnnxRuntime) -> Sequence[str]:
+    operator, row = entry.operator, OPERATORS.get(entry.operator, Operator())
+    if operator.startswith(PLANAR):
+        return FLOAT if runtime.channel_block and row.kind is Kind.CONVOLUTION else ()
+    if operator not in SPELLINGS:
+        return FLOAT if operator == "CALL" else ()
+    if operator in _CONVERSIONS:
+        return _CONVERSIONS[operator]
+    in_tflite = entry.precisions or FLOAT
+    has_integer_kernel = operator in INTEGER_KERNELS or operator == "REORDER"
+    applies = {
+        **{name: name in in_tflite for name in ("float32", "int32", "bool")},
+        "int64": "int32" in in_tflite,
+        "float16": "float32" in in_tflite,
+        "dynamic": row.kind is Kind.CONVOLUTION or row.mixes_channels,
+        "int8": has_integer_kernel or ("int8" in in_tflite and entry.share >= _COMMON_SHARE),
+    }
+    return [name for name, holds in applies.items() if holds]

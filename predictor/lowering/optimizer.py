@@ -6,24 +6,23 @@ from typing import Collection
 
 from ..fusion import FUSED, FusionRule
 from ..graph import Graph
-from ..target import Target
+from ..operators.planar import PLANAR
 from .draft import holds, rewrite
-from .folding import LINEAR, fold
+from .folding import LINEAR_LAYERS, fold
 from .idioms import IDIOMS, recognise
-from .layouts import pack
-from .quantization import is_x86, with_forms_as_variants
+from .layouts import with_layout_changes
+from .onnx_runtimes import OnnxRuntime
+from .quantization import with_forms_as_variants
 from .transposes import as_planes, merge_transposes
 from .types import retyped, with_narrow_indices
+
+# A sweep also writes layers that are off the fast path, and those must stay as they are.
+_FOLDING_LAYERS = {name for name in LINEAR_LAYERS if name != "TRANSPOSE_CONV" and not name.startswith(PLANAR)}
 
 
 def spelled(name: str) -> tuple[str, str]:
     """The pattern of the fusion rule which says that the runtime recognises an operator's spelling."""
     return f"{name}:spelled/float32", f"{name}/float32"
-
-
-def is_accelerated(target: Target) -> bool:
-    """A GPU or an NPU computes in float16 where the model does, while an x86 processor widens it."""
-    return any(target.settings.get(name, "cpu").lower() != "cpu" for name in ("provider", "device"))
 
 
 def in_half_precision(graph: Graph) -> Graph:
@@ -33,19 +32,19 @@ def in_half_precision(graph: Graph) -> Graph:
     return retyped(graph, {"float32": "float16"}) if halved else graph
 
 
-def for_onnx_runtime(graph: Graph, target: Target, rules: Collection[FusionRule]) -> Graph:
+def optimized(graph: Graph, runtime: OnnxRuntime, rules: Collection[FusionRule]) -> Graph:
     types = {"uint8": "int8"}
-    if is_accelerated(target):
+    if runtime.is_accelerated:
         graph = in_half_precision(graph)
-    elif is_x86(target):  # other processors may have kernels for float16
+    elif runtime.is_on_x86:  # other processors may have kernels for float16
         types["float16"] = "float32"
-    graph = with_forms_as_variants(with_narrow_indices(retyped(as_planes(graph), types)), target)
+    graph = with_forms_as_variants(with_narrow_indices(retyped(as_planes(graph), types)), runtime)
     if len(graph.nodes) > 1:
         fused = {rule.pattern for rule in rules if rule.verdict == FUSED}
         graph = recognise(graph, [name for name in IDIOMS if spelled(name) in fused])
-        if holds(graph, *LINEAR):
-            graph = fold(graph, LINEAR, LINEAR, overridable=target.runtime == "onnxruntime")
+        if holds(graph, *_FOLDING_LAYERS):
+            graph = fold(graph, _FOLDING_LAYERS, _FOLDING_LAYERS, runtime.has_overridable_weights)
         if holds(graph, "TRANSPOSE"):
             graph = rewrite(graph, merge_transposes)
-        graph = pack(graph, target)
+        graph = with_layout_changes(graph, runtime)
     return graph._replace(form="lowered")

@@ -1,0 +1,57 @@
+"""ONNX Runtime, OpenVINO, and any other runtime that loads ONNX files."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from host.backends.onnx_families import network_shares, onnx_families
+from host.backends.record import Backend
+from host.networks.probes import Probe, ProbeSize, probes_of
+from host.writers import onnx_file
+from predictor import Target
+from predictor.lowering.onnx_runtimes import onnx_runtime_of
+
+_CONVOLUTIONS = "conv, padded depthwise"
+PROBES = [
+    *probes_of("conv", "skip", precisions=("float32", "int8")),
+    *probes_of("conv", "skip", "relu"),
+    *probes_of("add scalar", "relu6", "gate", "div scalar", spells="HARD_SWISH"),
+    *probes_of("sigmoid", "gate", spells="SWISH"),
+    *probes_of("div root", "erf", "add one", "gate", "mul scalar", spells="GELU"),
+    *probes_of("standardize", "scale", "shift", spells="LAYER_NORM"),
+    *probes_of(_CONVOLUTIONS, "hard_swish, sigmoid, hard_sigmoid, swish, leaky_relu, prelu, relu, batch norm"),
+    *probes_of("dense", "relu, sigmoid, tanh, gelu, add"),
+    *probes_of("add, mul, batch norm", "relu"),
+    *probes_of("conv", "relu6, tanh, gelu, shift, scale"),
+    *probes_of("padded depthwise", "skip, relu6, shift, scale"),
+    *probes_of("conv", "batch norm", "relu, skip"),
+    *probes_of("conv", "batch norm", "skip", "relu"),
+    *probes_of("pad", "wide conv, depthwise", keeps=1),
+    *map(Probe, [("scale", "shift"), ("mul scalar", "add scalar"), ("mul", "add"), ("shift", "relu")]),
+    *map(Probe, [("add scalar", "relu6"), ("sub", "mul scalar"), ("add", "sigmoid"), ("mul", "tanh")]),
+    *probes_of("max pool, average pool, concat", "relu"),
+    *probes_of("dense", "relu6, leaky_relu, swish"),
+    *probes_of("conv", "skip", "relu6, sigmoid"),
+]
+# Sixteen channels are whole blocks on any processor. ONNX Runtime runs some fused activations as a second pass inside
+# one kernel, which saves only the kernel's start. That shows on many small copies. A runtime that compiles each kernel
+# is too slow to load those, and saves the pass.
+_MANY_SMALL = ProbeSize(side=3, integer_side=3, channels=16, few_channels=16, copies=12)
+_ONE_LARGE = ProbeSize(side=56, integer_side=56, channels=16, few_channels=16)
+
+
+def onnx_backend(target: Target) -> Backend:
+    runtime = onnx_runtime_of(target)
+    return Backend(
+        target=target,
+        write=onnx_file.write,
+        families=partial(onnx_families, runtime),
+        network_shares=partial(network_shares, runtime),
+        probes=PROBES,
+        probe_size=_MANY_SMALL if runtime.loads_quickly else _ONE_LARGE,
+        # These runtimes plan their memory in the second run, and are 5 to 20% slow for two more.
+        warmup_runs=3,
+        warmup_ms=0.2,
+        has_dear_loads=True,
+        halves_networks=True,
+    )

@@ -1,0 +1,76 @@
+"""LiteRT, tflite-runtime, and any other runtime that loads .tflite files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from host.backends.record import Backend
+from host.catalog import PRECISION_SHARES, Family, entries
+from host.networks.probes import ProbeSize, probes_of
+from host.writers import tflite_file
+from predictor import Graph, Target
+from predictor.operators import row_of
+from protocol import Array, Fill
+
+_MAIN = ("float32", "int8")
+_EVERY = (*_MAIN, "uint8")
+_CLAMPS = "relu, relu6"
+_LINEAR = "conv, depthwise, dense"
+PROBES = [
+    *probes_of(f"{_LINEAR}, add", _CLAMPS, precisions=_EVERY),
+    *probes_of("pad", "wide conv, depthwise, max pool", keeps=1, precisions=_EVERY),
+    *probes_of("conv, add", "relu", form="shared"),
+    *probes_of("pad", "wide conv", keeps=1, form="shared"),
+    *probes_of("sigmoid", "gate", form="gated", precisions=_EVERY),
+    *probes_of("add scalar", "mul scalar", precisions=("int8",)),
+    *probes_of("mul scalar", "add scalar", precisions=_MAIN),
+    *probes_of("conv, depthwise, add", "relu6", form="option", precisions=_MAIN),
+    *probes_of("conv", "add, hard_swish, sigmoid, prelu, leaky_relu", precisions=_MAIN),
+    *probes_of(_LINEAR, "shift, scale"),
+    *probes_of("mul, sub, shift, scale, add scalar, max pool, average pool, transpose conv, concat", _CLAMPS),
+    *probes_of("depthwise", "add, hard_swish, sigmoid, prelu, conv"),
+    *probes_of("dense", "tanh, sigmoid"),
+    *probes_of("scale", "shift"),
+    *probes_of("pad", "average pool", keeps=1),
+    *probes_of("pad channels", "conv, add", keeps=1),
+    *probes_of("relu", "conv", keeps=1),
+    *probes_of("conv", "add, shift", "relu"),
+    *probes_of("conv", "scale", "shift"),
+    *probes_of("conv", "scale", "shift", "relu"),
+]
+# Every operator takes microseconds, and the tensors stay within a second-level cache.
+_PROBE_SIZE = ProbeSize(side=32, integer_side=48, channels=32, few_channels=8)
+_NETWORK_SHARES = {**PRECISION_SHARES, "float16": 0.04}
+
+
+def tflite_backend(target: Target) -> Backend:
+    return Backend(
+        target=target,
+        write=tflite_file.write,
+        families=_families,
+        network_shares=lambda precisions: {name: _NETWORK_SHARES[name] for name in precisions},
+        probes=PROBES,
+        probe_size=_PROBE_SIZE,
+        inputs=_positive_inputs,
+        may_mind_computed_shapes=True,
+    )
+
+
+def _families(precisions: Collection[str]) -> list[Family]:
+    """Models with float16 or dynamic-range weights compute in float32."""
+    wanted = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
+    every = (Family(entry, precision) for entry in entries().values() for precision in entry.precisions)
+    return [family for family in every if not family.types or wanted.intersection(family.types)]
+
+
+def _positive_inputs(graph: Graph) -> dict[str, Array]:
+    """The agent's own floats are positive, but its quantised values span their whole type."""
+    inputs = {}
+    for name, _, tensor in graph.inputs if row_of(graph.nodes[0].op).needs_positive else ():
+        if tensor.quantization:
+            top = int(np.iinfo(tensor.dtype).max)
+            values = Fill(tensor.size, tensor.dtype, min(tensor.quantization.zero_point + 1, top), top)
+            inputs[name] = Array(tensor.dtype, tensor.shape, values)
+    return inputs

@@ -1,0 +1,17 @@
+"""The two fixed graphs that every sweep times."""
+
+from __future__ import annotations
+
+from predictor import Graph, Network
+
+
+def reference_graph() -> Graph:
+    """Timed throughout a sweep to recognise slow phases. It is all arithmetic, so that it repeats well."""
+    net = Network()
+    return net.graph(net.conv(net.input(1, 20, 20, 32), 32, 3))
+
+
+def idle_graph() -> Graph:
+    """As good as nothing: its time is that of the call itself."""
+    net = Network()
+    return net.graph(net.add(net.input(1, 1), net.input(1, 1)))
