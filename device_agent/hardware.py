@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 ROOT = Path("/")  # tests point this at copies of boards' /sys and /proc
+_PR_SET_PDEATHSIG = 1
 ANDROID = hasattr(sys, "getandroidapilevel")
 _CAN_PIN = hasattr(os, "sched_setaffinity")
 # Taken at import, before the agent first moves itself away from measured cores.
@@ -158,3 +161,9 @@ def unpinned() -> Iterator[None]:
     finally:
         with suppress(OSError):
             os.sched_setaffinity(0, before)
+
+
+def end_with_parent() -> None:
+    """On Linux, has this process killed when its parent ends. Left behind, it would spoil the next timings."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -45,14 +45,12 @@ def main() -> None:
 def _be_expendable() -> None:
     """When memory runs out, the kernel should pick this process; when it crashes, no model should land on disk."""
     if sys.platform == "linux":
-        import ctypes
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-        # PR_SET_PDEATHSIG: left behind by a killed agent, it would spoil the timings of the next one.
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+        hardware.end_with_parent()
 
 
 def _forbid_swapping(options: RuntimeOptions) -> None:

@@ -26,7 +26,9 @@ class Asked(NamedTuple):
         """As a command takes it."""
         words = []
         for name, shape in (self.shapes or {}).items():
-            words += ["--shape", f"{name}{'=' * bool(name)}{'x'.join(map(str, shape))}"] if shape else []
+            sizes = "x".join(map(str, shape))
+            if sizes:
+                words += ["--shape", f"{name}={sizes}" if name else sizes]
         for option, value in (("--signature", self.signature), ("--precision", self.precision)):
             words += [option, value] if value else []
         return words

@@ -91,6 +91,22 @@ class Predictor:
     def lower(self) -> Lowering:
         return lowering_for(self.target, self.fusions)
 
+    def noted(self, *path: str) -> Any:
+        """What the evidence has under these keys, or None. A file's evidence may hold anything."""
+        found: Any = self.evidence
+        for key in path:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    def noted_amount(self, *path: str) -> Optional[float]:
+        found = self.noted(*path)
+        return found if type(found) in (int, float) and found >= 0 else None
+
+    @property
+    def call_ms(self) -> float:
+        """What a call that does nothing took in the sweep."""
+        return self.noted_amount("call_ms") or self.context.invoke_ms
+
     @property
     def untimeable(self) -> Mapping[str, str]:
         """The families that `sweep --for` has tried to time and could not, each with the reason."""

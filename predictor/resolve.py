@@ -17,6 +17,8 @@ MAX_FOLDED_VALUES = 64
 MAX_STEPS = 300_000
 MAX_NESTING = 16
 MAX_ELEMENTS = 2**40
+MAX_RANK = 16  # the runtimes' own kernels stop at 8
+TOO_MANY_STEPS = f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled"
 
 # On a constant, the runtime runs these once, as it loads the model.
 _AT_LOADING = ("DEQUANTIZE", "DENSIFY")
@@ -77,14 +79,13 @@ class _Flattener(GraphBuilder):
                 operands = [Value(i, t) if i == NO_ID else values[i] for i, t in zip(node.inputs, node.op.inputs)]
                 values.update(zip(node.outputs, self._step(node, operands, depth)))
             except MISFITS as error:
-                reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
-                raise ModelError(f"{node.op.type} {node.name!r} cannot be followed: {reason}", True) from error
+                raise cannot_follow(node.op.type, node.name, error) from error
         return [values.get(output, fixed(Tensor(()))) for output in graph.outputs]
 
     def _count_step(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
-            raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
+            raise ModelError(TOO_MANY_STEPS)
 
     def _step(self, node: Node, operands: list[Value], depth: int) -> list[Value]:
         if node.op.type == "WHILE":
@@ -99,11 +100,8 @@ class _Flattener(GraphBuilder):
         return self._emit(op, operands, node.name)
 
     def _emit(self, op: Operation, operands: list[Value], name: str) -> list[Value]:
-        if any(min(t.shape, default=0) < 0 or t.size > MAX_ELEMENTS for t in (*op.inputs, *op.outputs) if t):
-            raise ValueError("one of its tensors has an impossible size")
-        label(op)  # like the quantities, it fails on operands that the operator does not take
-        if min(quantities(op).values()) < 0:
-            raise ValueError("one of its options is negative")
+        require_possible(op)
+        require_priceable(op)
         self.name = name
         return self.append(op, operands)
 
@@ -122,6 +120,28 @@ class _Flattener(GraphBuilder):
         loop = Operation("WHILE", tensors, tensors, {"trips": trips, "replanned": replanned(options["body"])})
         after = iter(self._emit(loop, carried, node.name))
         return [value if value.id == NO_ID else next(after) for value in state]
+
+
+def is_possible(tensor: Tensor) -> bool:
+    shape = tensor.shape
+    return len(shape) <= MAX_RANK and all(0 <= size <= MAX_ELEMENTS for size in shape) and tensor.size <= MAX_ELEMENTS
+
+
+def require_possible(op: Operation) -> None:
+    if not all(is_possible(tensor) for tensor in (*op.inputs, *op.outputs) if tensor):
+        raise ValueError("one of its tensors has an impossible size")
+
+
+def require_priceable(op: Operation) -> None:
+    """Raises one of MISFITS now, while the node can still be named, for what would fail in a prediction."""
+    label(op)
+    if min(quantities(op).values()) < 0:
+        raise ValueError("one of its options is negative")
+
+
+def cannot_follow(type: str, name: str, error: Exception) -> ModelError:
+    reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
+    return ModelError(f"{type[:80]} {name!r} cannot be followed: {reason}", may_still_run=True)
 
 
 def decided(condition: Tensor, question: str) -> bool:

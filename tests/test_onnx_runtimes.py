@@ -174,7 +174,7 @@ def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
     trials = [timed(each.name, each.sample(draw)) for each in edges for _ in range(60)]
     conv = net.graph(net.conv(net.input(1, 40, 40, 32), 16))
     assert operators(lower(conv, ORT)) == ["REORDER", "CONV_2D", "REORDER"]
-    samples = samples_of([*trials, timed("CONV_2D/float32", (conv,))], Pace(1, 2), 0.0, Predictor(ORT, {}))
+    samples = samples_of([*trials, timed("CONV_2D/float32", (conv,))], Pace(1, 2), Predictor(ORT, {}))
     (sample,) = samples["CONV_2D/float32"]
     assert sample.measured_ms > 0.2
     assert sample.ms == pytest.approx(5 * subject(conv, "CONV_2D/float32").outputs[0].size / 1e6, rel=0.03)

@@ -1,11 +1,14 @@
-"""The table of runtimes, and what each one's module provides. Only the worker process imports those modules."""
+"""Each module here is a runtime, unless its name starts with an underscore. Only the worker process imports them."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import importlib.metadata
+import pkgutil
+import re
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Protocol, Sequence, cast
 
@@ -14,13 +17,7 @@ from protocol import Port, RuntimeInfo, RuntimeOptions
 if TYPE_CHECKING:
     import numpy as np
 
-RUNTIMES = {
-    "tflite": "device_agent.runtimes.tflite",
-    "onnxruntime": "device_agent.runtimes.onnxruntime",
-    "openvino": "device_agent.runtimes.openvino",
-    "command": "device_agent.runtimes.command",
-}
-_PLUG_INS = "lathost.runtimes"  # the group of entry points through which other packages add rows
+_PLUG_INS = "lathost.runtimes"  # the group of entry points through which other packages add runtimes
 
 # The agent's own repeatable options, as name: (metavar, help). Runtimes get their values as `Config`, which no
 # message can reach: this is the place for anything that loads a library or starts a program.
@@ -84,6 +81,28 @@ class Runtime(Protocol):
         """What installs or mends it on this platform."""
 
 
+def installed(name: str, model_format: str, *packages: str) -> RuntimeInfo | None:
+    """A runtime's description, from the first of its packages that is installed."""
+    for package in packages:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            return RuntimeInfo(name, package, importlib.metadata.version(package), model_format)
+    return None
+
+
+def require(info: RuntimeInfo | None) -> RuntimeInfo:
+    if info is None:
+        raise ImportError("it is not installed")
+    return info
+
+
+def cause_of(message: str, causes: Mapping[str, str]) -> str:
+    """`causes` has patterns for a library's errors, each with a template that says it in plain words."""
+    for pattern, cause in causes.items():
+        if found := re.search(pattern, message):
+            return found.expand(cause)
+    return message
+
+
 def names() -> list[str]:
     return list(_modules())
 
@@ -92,9 +111,7 @@ def find(name: str) -> Runtime:
     module = importlib.import_module(_modules()[name])
 
     def probe(config: Config) -> RuntimeInfo:
-        if (info := module.describe(config)) is None:
-            raise ImportError("it is not installed")
-        return cast(RuntimeInfo, info)
+        return require(module.describe(config))
 
     usual = {"probe": probe, "explain": str, "install_command": lambda: "python -m device_agent --check"}
     return cast(Runtime, SimpleNamespace(**{**usual, **vars(module)}))
@@ -107,4 +124,6 @@ def _modules() -> dict[str, str]:
         points = importlib.metadata.entry_points(group=_PLUG_INS)
     else:
         points = importlib.metadata.entry_points().get(_PLUG_INS, ())
-    return {**RUNTIMES, **{point.name: point.value for point in points if point.name not in RUNTIMES}}
+    found = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    own = {name: f"{__name__}.{name}" for name in (RuntimeOptions().runtime, *found)}  # the default comes first
+    return {**own, **{point.name: point.value for point in points if point.name not in own}}

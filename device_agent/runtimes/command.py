@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from device_agent.hardware import end_with_parent
 from device_agent.runtimes import Config, Reported
 from protocol import RuntimeInfo, RuntimeOptions
 from protocol.limits import MAX_RUNS
@@ -84,7 +83,7 @@ def load(model: bytes, signature: str | None, options: RuntimeOptions, config: C
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            preexec_fn=_end_with_worker if sys.platform == "linux" else None,
+            preexec_fn=end_with_parent if sys.platform == "linux" else None,
         )
     last_words = done.stdout.strip().rpartition("\n")[2]
     if done.returncode:
@@ -104,8 +103,3 @@ def times_ns(output: str, template: str) -> tuple[int, ...]:
     else:
         found = re.findall(rf"(?m)^[ \t]*{_NUMBER}[ \t]*(ns|us|ms|s)[ \t]*$", output)
     return tuple(ns for number, unit in found if (ns := round(float(number) * _NS_PER_UNIT[unit])))
-
-
-def _end_with_worker() -> None:
-    """PR_SET_PDEATHSIG: a program that hangs must not outlive the worker that is killed for it."""
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL)

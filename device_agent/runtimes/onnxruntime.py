@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.metadata
 import os
 import re
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 import numpy as np
 
 from device_agent import hardware
-from device_agent.runtimes import Config, Input
-from device_agent.runtimes.onnx_models import SMALLEST_MODEL, refuse_settings, require_self_contained
+from device_agent.runtimes import Config, Input, cause_of, installed, require
+from device_agent.runtimes._onnx import DAMAGED, SMALLEST_MODEL, refuse_settings, require_self_contained
 from protocol import ITEM_BYTES, RuntimeInfo, RuntimeOptions
 
-_PACKAGES = ("onnxruntime-gpu", "onnxruntime")
 # TensorRT leaves what it cannot compile to CUDA, which is still the GPU.
 _PROVIDERS = {
     "cpu": ["CPUExecutionProvider"],
@@ -31,7 +30,7 @@ _CAUSES = {
     r"fallback to CPU EP has been explicitly disabled": "the provider cannot run all of the model, and the rest "
     "would run on the CPU",
     r"bad_alloc|Failed to allocate memory": "skipped: it needs more memory than the device has free",
-    r"INVALID_PROTOBUF": "the file is damaged, or is not an ONNX model",
+    r"INVALID_PROTOBUF": DAMAGED,
     r"dimensions for input: (\S+) for the following indices\s+index: (\d+) Got: (\d+) Expected: (\d+)": r"the model "
     r"fixes dimension \2 of its input \1 at \4, so it cannot be \3; export it again with that dimension open",
     r"(Unsupported model IR version: \d+)": r"\1; install a newer runtime",
@@ -40,16 +39,11 @@ _CAUSES = {
 
 
 def describe(config: Config) -> RuntimeInfo | None:
-    for package in _PACKAGES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            return RuntimeInfo("onnxruntime", package, importlib.metadata.version(package), "onnx")
-    return None
+    return installed("onnxruntime", "onnx", "onnxruntime-gpu", "onnxruntime")
 
 
 def probe(config: Config) -> RuntimeInfo:
-    info = describe(config)
-    if info is None:
-        raise ImportError("onnxruntime is not installed")
+    info = require(describe(config))
     block, started = _channel_block(), ["cpu"]
     for provider in ("cuda", "tensorrt"):
         # A build lists providers whose libraries are missing, or that fail at their first kernel on this GPU.
@@ -58,7 +52,7 @@ def probe(config: Config) -> RuntimeInfo:
             model.set_inputs([np.ones((1, 1, 1, 1), np.float32)])
             model.invoke()
             started.append(provider)
-    return RuntimeInfo(info.name, info.package, info.version, info.format, tuple(started), block)
+    return replace(info, accelerators=tuple(started), channel_block=block)
 
 
 def load(model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> OnnxModel:
@@ -71,10 +65,7 @@ def load(model: bytes, signature: str | None, options: RuntimeOptions, config: C
 
 
 def explain(message: str) -> str:
-    for pattern, cause in _CAUSES.items():
-        if found := re.search(pattern, message):
-            return found.expand(cause)
-    return re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
+    return re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", cause_of(message, _CAUSES))
 
 
 def install_command() -> str:

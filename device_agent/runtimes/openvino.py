@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.metadata
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Sequence
 
 import numpy as np
 
-from device_agent.runtimes import Config, Input
-from device_agent.runtimes.onnx_models import SMALLEST_MODEL, refuse_settings, require_self_contained
+from device_agent.runtimes import Config, Input, cause_of, installed, require
+from device_agent.runtimes._onnx import DAMAGED, SMALLEST_MODEL, refuse_settings, require_self_contained
 from protocol import RuntimeInfo, RuntimeOptions
+
+_CAUSES = {
+    r"No conversion rule found for operations: (.*)": r"the model uses \1, which this runtime does not have",
+    r"Unable to read the model|can't be parsed|Error during import of ONNX": DAMAGED,
+}
 
 
 def describe(config: Config) -> RuntimeInfo | None:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return RuntimeInfo("openvino", "openvino", importlib.metadata.version("openvino"), "onnx")
-    return None
+    return installed("openvino", "onnx", "openvino")
 
 
 def probe(config: Config) -> RuntimeInfo:
-    info = describe(config)
-    if info is None:
-        raise ImportError("openvino is not installed")
+    info = require(describe(config))
     started = []
     for device in _devices():
         with suppress(RuntimeError):
@@ -34,7 +35,7 @@ def probe(config: Config) -> RuntimeInfo:
             started.append(device)
     if not started:
         raise RuntimeError("none of its devices starts")
-    return RuntimeInfo(info.name, info.package, info.version, info.format, tuple(started))
+    return replace(info, accelerators=tuple(started))
 
 
 def load(model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> OpenvinoModel:
@@ -53,11 +54,7 @@ def load(model: bytes, signature: str | None, options: RuntimeOptions, config: C
 
 
 def explain(message: str) -> str:
-    if found := re.search(r"No conversion rule found for operations: (.*)", message):
-        return f"the model uses {found[1]}, which this runtime does not have"
-    if re.search(r"Unable to read the model|can't be parsed|Error during import of ONNX", message):
-        return "the file is damaged, or is not an ONNX model"
-    return re.sub(r"(Exception from|Check '.*' failed at) \S+:\d+:", "", message)
+    return re.sub(r"(Exception from|Check '.*' failed at) \S+:\d+:", "", cause_of(message, _CAUSES))
 
 
 def install_command() -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.metadata
 import importlib.util
 import platform
 import re
@@ -14,8 +13,8 @@ from typing import Any, Sequence
 import numpy as np
 
 from device_agent.hardware import ANDROID, arch
-from device_agent.runtimes import Config, Input
-from device_agent.runtimes.delegates import allowed_delegate
+from device_agent.runtimes import Config, Input, cause_of, installed
+from device_agent.runtimes._delegates import allowed_delegate
 from protocol import RuntimeInfo, RuntimeOptions
 
 _PACKAGES = {"ai_edge_litert": "ai-edge-litert", "tflite_runtime": "tflite-runtime"}
@@ -42,9 +41,7 @@ _CAUSES = {
 
 def describe(config: Config) -> RuntimeInfo | None:
     module = _installed()
-    if module is None:
-        return None
-    return RuntimeInfo("tflite", _PACKAGES[module], importlib.metadata.version(_PACKAGES[module]), "tflite")
+    return installed("tflite", "tflite", _PACKAGES[module]) if module else None
 
 
 def probe(config: Config) -> RuntimeInfo:
@@ -71,10 +68,7 @@ def load(model: bytes, signature: str | None, options: RuntimeOptions, config: C
 
 
 def explain(message: str) -> str:
-    for pattern, cause in _CAUSES.items():
-        if found := re.search(pattern, message):
-            return found.expand(cause)
-    return message
+    return cause_of(message, _CAUSES)
 
 
 def install_command() -> str:

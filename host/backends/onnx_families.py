@@ -18,9 +18,9 @@ from predictor.lowering.onnx_runtimes import OnnxRuntime
 from predictor.lowering.quantization import INTEGER_KERNELS
 from predictor.lowering.transposes import on_planes
 from predictor.lowering.types import retyped
-from predictor.operators import OPERATORS, row_of
+from predictor.operators import row_named, row_of
 from predictor.operators.planar import PLANAR
-from predictor.operators.row import Kind, Operator
+from predictor.operators.row import Kind
 from predictor.precision import convert
 
 # How much each precision is used in ONNX files, roughly. Indices and masks take the rest.
@@ -154,7 +154,7 @@ def onnx_families(runtime: OnnxRuntime, asked: Collection[str]) -> list[Family]:
 
 
 def _precisions_of(entry: Entry, runtime: OnnxRuntime) -> Sequence[str]:
-    operator, row = entry.operator, OPERATORS.get(entry.operator, Operator())
+    operator, row = entry.operator, row_named(entry.operator)
     if operator.startswith(PLANAR):
         return FLOAT if runtime.channel_block and row.kind is Kind.CONVOLUTION else ()
     if operator not in SPELLINGS:

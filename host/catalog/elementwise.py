@@ -103,6 +103,9 @@ _UNARY = {
     **dict.fromkeys(("ELU", "RSQRT", "LOG", "RELU_N1_TO_1", "RELU_0_TO_1"), (("float32", "int8"), 0.0003)),
     **dict.fromkeys(("SQRT", "SQUARE", "NEG", "SIN", "COS", "SIGN", "FLOOR", "CEIL", "ROUND"), (FLOAT, 0.0002)),
     "LOGICAL_NOT": (("bool",), 0.0001),
+    # TFLite has none of these, in any precision.
+    **dict.fromkeys(("HARD_SIGMOID", "SWISH"), ((), 0.003)),
+    **dict.fromkeys(("ERF", "SOFTPLUS"), ((), 0.0005)),
 }
 _CONVERSIONS = {
     "QUANTIZE": (

@@ -11,6 +11,7 @@ from predictor import Value
 from predictor.builder import Network
 from predictor.building import factors, weights
 from predictor.graph import Constant, Quantization, Shape, Tensor, constant
+from predictor.operators.movement import with_size
 
 _RANKS = (2, 3, 3, 4, 4, 4, 4)
 
@@ -28,10 +29,6 @@ def _view(operator: str | None, net: Network, draw: Draw) -> None:
     net.add(x, draw.feed(net, x.shape))
 
 
-def _with(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def _axis(draw: Draw, shape: Shape) -> int:
     return len(shape) - 1 if draw.chance(0.6) else draw.randrange(len(shape))
 
@@ -45,7 +42,8 @@ def _concat(net: Network, draw: Draw) -> None:
     axis, parts = _axis(draw, shape), _parts(draw)
     most = max(shape[axis] * 2 // parts, 1)
     values = [
-        draw.feed(net, _with(shape, axis, most if equal else draw.rounded(draw.size(1, most)))) for _ in range(parts)
+        draw.feed(net, with_size(shape, axis, most if equal else draw.rounded(draw.size(1, most))))
+        for _ in range(parts)
     ]
     if draw.precision == "uint8" and draw.chance(0.3):  # only this type may join inputs of different scales
         for index, port in enumerate(net.ports):
@@ -69,13 +67,17 @@ def _split(operator: str, net: Network, draw: Draw) -> None:
     axis = _axis(draw, shape)
     each = max(shape[axis] // parts, 1)
     if operator == "UNPACK":
-        net.apply(operator, draw.feed(net, _with(shape, axis, parts)), axis=axis, num=parts)
+        net.apply(operator, draw.feed(net, with_size(shape, axis, parts)), axis=axis, num=parts)
     elif operator == "SPLIT":
-        net.apply(operator, constant(axis), draw.feed(net, _with(shape, axis, each * parts)), num_splits=parts)
+        net.apply(operator, constant(axis), draw.feed(net, with_size(shape, axis, each * parts)), num_splits=parts)
     else:
         sizes = [draw.size(1, each * 2) for _ in range(parts)]
         net.apply(
-            operator, draw.feed(net, _with(shape, axis, sum(sizes))), constant(sizes), constant(axis), num_splits=parts
+            operator,
+            draw.feed(net, with_size(shape, axis, sum(sizes))),
+            constant(sizes),
+            constant(axis),
+            num_splits=parts,
         )
 
 
@@ -170,8 +172,8 @@ def _reverse(net: Network, draw: Draw) -> None:
 def _repeat(operator: str, net: Network, draw: Draw) -> None:
     shape = draw.shape(1e6, _RANKS)
     axis = draw.randrange(len(shape))
-    times = _with((1,) * len(shape), axis, shape[axis])
-    net.apply(operator, draw.feed(net, _with(shape, axis, 1)), constant(times if operator == "TILE" else shape))
+    times = with_size((1,) * len(shape), axis, shape[axis])
+    net.apply(operator, draw.feed(net, with_size(shape, axis, 1)), constant(times if operator == "TILE" else shape))
 
 
 _PART_TERMS = (*COPY_TERMS, "parts")

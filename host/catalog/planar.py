@@ -34,10 +34,6 @@ def _layer_norm(net: Network, draw: Draw) -> None:
     net.apply("LAYER_NORM", x, factors(x.channels), factors(x.channels), axis=2)
 
 
-def _unary(operator: str, net: Network, draw: Draw) -> None:
-    net.apply(operator, draw.feed(net, draw.shape()))
-
-
 def _recurrent(operator: str, net: Network, draw: Draw) -> None:
     steps, batch = 1 if draw.chance(0.4) else draw.size(2, 100), draw.size(2, 8) if draw.chance(0.1) else 1
     depth, units = draw.channels(100, 768), draw.rounded(draw.typical(8, 100, 512))
@@ -133,8 +129,6 @@ ENTRIES = [
     Entry("BATCH_NORM", _batch_norm, _NORM_TERMS, (), 0.01),
     Entry("INSTANCE_NORM", _instance_norm, _NORM_TERMS, (), 0.003),
     Entry("LAYER_NORM", _layer_norm, _NORM_TERMS, (), 0.005),
-    *(Entry(name, partial(_unary, name), ("out:C",), (), 0.003) for name in ("HARD_SIGMOID", "SWISH")),
-    *(Entry(name, partial(_unary, name), ("out:C",), ()) for name in ("ERF", "SOFTPLUS")),
     Entry("LSTM", partial(_recurrent, "LSTM"), _RECURRENT_TERMS, (), 0.03),
     Entry("GRU", partial(_recurrent, "GRU"), _RECURRENT_TERMS, (), 0.01),
     *(

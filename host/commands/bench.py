@@ -52,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
     with open_device(spec, agent_args=arguments.allowances(args)) as device:
         for row in rows:
             with _failing(row):
-                row["runtime"] = args.runtime or (predictor.target.runtime if predictor else _usual_runtime(row))
+                named = args.runtime or (predictor and predictor.target.runtime)
+                row["runtime"] = named or usual_runtime(Path(row["model"]))
         for runtime in dict.fromkeys(row["runtime"] for row in rows if "runtime" in row):
             options = _options(args, runtime, device, predictor)
             own_rows = [row for row in rows if row.get("runtime") == runtime]
@@ -86,10 +87,6 @@ def _failing(row: dict[str, Any]) -> Iterator[None]:
         yield
     except (UserError, LathostError) as error:
         row["error"] = str(error)
-
-
-def _usual_runtime(row: dict[str, Any]) -> str:
-    return usual_runtime(Path(row["model"]))
 
 
 def _measured(
@@ -148,8 +145,9 @@ def _kernel(kernel: Kernel, measured_ms: float | None) -> dict[str, Any]:
 
 def _print_kernels(row: dict[str, Any], prediction: Prediction, predicted: bool) -> None:
     def times(predicted_ms: float | None, measured_ms: float | None) -> list[str]:
-        cells = ["-" if ms is None else format_ms(ms) for ms in (predicted_ms, measured_ms)]
-        return [*cells[not predicted :], "" if measured_ms is None else f"{measured_ms / row['latency_ms']:.1%}"]
+        shown = (predicted_ms, measured_ms) if predicted else (measured_ms,)
+        cells = ["-" if ms is None else format_ms(ms) for ms in shown]
+        return [*cells, "" if measured_ms is None else f"{measured_ms / row['latency_ms']:.1%}"]
 
     lines = [
         [*layers.kernel_cells(index, kernel), *times(kernel.latency_ms, timed["latency_ms"])]
@@ -159,7 +157,8 @@ def _print_kernels(row: dict[str, Any], prediction: Prediction, predicted: bool)
     lines.append(["", "unexplained remainder", "", "", "", *times(None, row["remainder_ms"])])
     lines.append(["", "whole model", "", "", "", *times(total_ms, row["latency_ms"])])
     print(f"\n{printable(row['model'])}, each kernel alone:")
-    print_table((*layers.KERNEL_HEADER, *("predicted", "measured", "share")[not predicted :]), lines, (0, 5, 6, 7))
+    columns = ("predicted", "measured", "share") if predicted else ("measured", "share")
+    print_table((*layers.KERNEL_HEADER, *columns), lines, (0, 5, 6, 7))
 
 
 def _print(rows: list[dict[str, Any]]) -> None:

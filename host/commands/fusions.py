@@ -6,11 +6,11 @@ import argparse
 from dataclasses import asdict
 
 from host.commands import arguments
+from host.pages.layers import chain_text, saving_text
 from host.system.terminal import format_ms, print_json, print_table
 from predictor import Predictor
 from predictor.fusion import FusionRule
-
-_FORMS = {"shared": " (with a second reader)", "option": " (as its own option)", "gated": " (by its own input)"}
+from predictor.operators import precision_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +28,6 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(rule: FusionRule) -> tuple[str, ...]:
-    operators, _, precisions = zip(*(name.rpartition("/") for name in rule.pattern))
-    saving = "{1:.0%} ({0:.0%} to {2:.0%})".format(*rule.saving) if rule.saving else ""
+def _row(rule: FusionRule) -> tuple[object, ...]:
     times = " + ".join(map(format_ms, rule.alone_ms)), format_ms(rule.together_ms) if rule.rounds else ""
-    return (
-        " > ".join(operators) + _FORMS.get(rule.form, ""),
-        precisions[0],
-        rule.verdict,
-        *times,
-        saving,
-        str(rule.rounds),
-    )
+    return chain_text(rule, " > "), precision_in(rule.pattern[0]), rule.verdict, *times, saving_text(rule), rule.rounds

@@ -46,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"version": VERSION, "cells": list(map(_json, standings, listed))})
         return 0
-    several = len({each.cell.suite for each in standings}) > 1
-    header = ("suite", "model", "target", "commit", "status", "latency", "change", "verdict")[not several :]
-    rows = [[*each.cell[not several :], *_cells(entry)] for each, some in zip(standings, listed) for entry in some]
+    first = 0 if len({each.cell.suite for each in standings}) > 1 else 1  # a single suite needs no column
+    header = ("suite", "model", "target", "commit", "status", "latency", "change", "verdict")[first:]
+    rows = [[*each.cell[first:], *_cells(entry)] for each, some in zip(standings, listed) for entry in some]
     print_table(header, rows, right=(len(header) - 3, len(header) - 2))
     for cell, (_, record), first_bad, last_good in standings:
         print_details(cell.model, cell.target, details(record, first_bad, last_good))

@@ -132,10 +132,6 @@ def _conversion(found: Prediction) -> str:
     return f", priced as converted from {found.converted_from}" if found.converted_from else ""
 
 
-def _interval(found: Prediction) -> str:
-    return f"{format_ms(found.low_ms).removesuffix(' ms')} to {format_ms(found.high_ms)}"
-
-
 def _cells(outcome: ModelResult, found: Prediction, max_ms: float | None) -> list[str]:
     runtime = _runtime(outcome.predictor) + _conversion(found)
     if found.unmeasured:
@@ -143,7 +139,14 @@ def _cells(outcome: ModelResult, found: Prediction, max_ms: float | None) -> lis
         return [outcome.model, f"at least {format_ms(found.latency_ms)}", "-", "", runtime, left_out]
     hot = "" if found.hot_ms is None else format_ms(found.hot_ms)
     verdict = "" if max_ms is None else "over the limit" if outcome.refusal(max_ms) else "within the limit"
-    return [outcome.model, format_ms(found.latency_ms), _interval(found), hot, runtime, verdict]
+    return [
+        outcome.model,
+        format_ms(found.latency_ms),
+        layers.interval_text(found.low_ms, found.high_ms),
+        hot,
+        runtime,
+        verdict,
+    ]
 
 
 def _cell(outcome: ModelResult, max_ms: float | None) -> str:
@@ -154,4 +157,5 @@ def _cell(outcome: ModelResult, max_ms: float | None) -> str:
         return f"at least {format_ms(found.latency_ms)}{_conversion(found)}"
     hot = "" if found.hot_ms is None else f", hot {format_ms(found.hot_ms)}"
     over = " over" if outcome.refusal(max_ms) else ""
-    return f"{format_ms(found.latency_ms)} ({_interval(found)}{hot}){over}{_conversion(found)}"
+    interval = layers.interval_text(found.low_ms, found.high_ms)
+    return f"{format_ms(found.latency_ms)} ({interval}{hot}){over}{_conversion(found)}"

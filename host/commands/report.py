@@ -10,7 +10,6 @@ from host.fitting.regions import Sample
 from host.fitting.samples import samples_of
 from host.pages.markup import PAGE
 from host.pages.report import report
-from host.pages.report.evidence import entry, is_amount
 from host.pages.report.staircases import staircase_families
 from host.system.files import require_replaceable, write_output
 from host.system.terminal import printable, say_error
@@ -64,7 +63,4 @@ def _samples(workspace: Path, predictor: Predictor) -> dict[str, list[Sample]]:
     with open_database(workspace, create=False) as connection:
         series = Series(connection, predictor.target)
         trials = (trial for trial in series.trials(KERNEL, _SAMPLES_LOADED, wanted) if trial.source in wanted)
-        call_ms = entry(predictor.evidence, "call_ms")
-        return samples_of(
-            trials, series.pace(), call_ms if is_amount(call_ms) else predictor.context.invoke_ms, predictor
-        )
+        return samples_of(trials, series.pace(), predictor)

@@ -24,7 +24,7 @@ from host.devices import Device, open_device
 from host.fitting.fit import fit
 from host.fitting.merging import merge
 from host.measuring.delegates import require_delegate_at_work
-from host.measuring.targets import evidence_ms, options_of, require_target, target_of
+from host.measuring.targets import options_of, require_target, target_of
 from host.sweeping.extension import Extension, sweep_for
 from host.sweeping.groups import group_devices
 from host.sweeping.sweep import SweepSetup, sweep
@@ -134,7 +134,7 @@ def _sweep(args: argparse.Namespace, target: Target, devices: list[Device], path
         elif args.models and series.counts(KERNEL) and not series.interrupted():
             predictor = fit(series)
         else:
-            reference_ms = evidence_ms(existing, "reference_ms") if existing else None
+            reference_ms = existing.noted_amount("reference_ms") if existing else None
             predictor = sweep(setup, args.budget, args.precision or PRECISIONS, reference_ms, args.seed)
             # The file is read again, since another command may have added to it meanwhile.
             predictor = merge(predictor, None if args.fresh else predictor_to_replace(path, target), series.starts())

@@ -10,6 +10,7 @@ from host.commands import arguments
 from host.devices import open_device
 from host.measuring.validation import ValidationRow, summarize, validate, well_known
 from host.models.arrays import read_arrays
+from host.pages.layers import interval_text
 from host.system.errors import UserError
 from host.system.terminal import format_ms, print_json, print_table, printable, say_error
 from predictor import Graph, Predictor
@@ -51,9 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _cells(row: ValidationRow) -> list[str]:
-    predicted, low, high, measured = (
-        "-" if ms is None else format_ms(ms) for ms in (row.predicted_ms, row.low_ms, row.high_ms, row.measured_ms)
-    )
+    predicted, measured = ("-" if ms is None else format_ms(ms) for ms in (row.predicted_ms, row.measured_ms))
     error = f"{row.predicted_ms / row.measured_ms - 1:+.1%}" if row.predicted_ms and row.measured_ms else "-"
-    interval = "-" if row.low_ms is None else f"{low.removesuffix(' ms')} to {high}"
+    interval = interval_text(row.low_ms, row.high_ms) if row.low_ms and row.high_ms else "-"
     return [row.model, predicted, interval, measured, error, "" if row.hit else "miss"]

@@ -166,8 +166,8 @@ def _slowed(context: Context, factor: float, call_ms: float) -> Context:
 
 def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor:
     """`own` was fitted to the series, a short sweep. Each family gets whichever model explains its samples better."""
-    pace, call_ms, kernel_trials = series.pace(), own.evidence["call_ms"], list(series.trials(KERNEL))
-    samples = samples_of(kernel_trials, pace, call_ms, own)
+    pace, kernel_trials = series.pace(), list(series.trials(KERNEL))
+    samples = samples_of(kernel_trials, pace, own)
     rescaled = {
         name: found
         for name, rows in samples.items()
@@ -190,7 +190,7 @@ def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor
     decided = [rule for rule in own.fusions if rule.verdict != UNDECIDED]
     rules = {(rule.pattern, rule.form): rule for rule in (*own.fusions, *base.fusions, *decided)}
     evidence = {**own.evidence, **carried.evidence, "kernels": summary_of([])}
-    alone = replace(own, kernels=models, fusions=tuple(rules.values()), context=Context(call_ms), evidence=evidence)
+    alone = replace(own, kernels=models, fusions=tuple(rules.values()), context=Context(own.call_ms), evidence=evidence)
     return fit_context(alone, *timed_graphs(series.trials(NETWORK), pace, alone))
 
 

@@ -53,7 +53,7 @@ def fit(series: Series, effort: FitEffort = FULL) -> Predictor:
     batches = series.batches()
     evidence = {**_conditions(series, batches, pace), **predictor.evidence, "unsupported": sorted(series.failures())}
     predictor = replace(predictor, hot_slowdown=_hot_slowdown(batches, pace), evidence=evidence)
-    return with_cuts(predictor, series.trials(CUT), pace, evidence["call_ms"])
+    return with_cuts(predictor, series.trials(CUT), pace)
 
 
 def _fit_kernels(series: Series, pace: Pace, effort: FitEffort) -> Predictor:
@@ -62,7 +62,7 @@ def _fit_kernels(series: Series, pace: Pace, effort: FitEffort) -> Predictor:
     call_ms = _idle_call_ms(probes, pace)
     shares = {family.name: family.share for family in backend_of(series.target).families(PRECISIONS)}
     trials = series.trials(KERNEL, effort.kernels, {name: share**_SAMPLES_FOCUS for name, share in shares.items()})
-    samples = samples_of(trials, pace, call_ms, Predictor(series.target, {}))
+    samples = samples_of(trials, pace, Predictor(series.target, {}, context=Context(call_ms)))
     if not samples:
         raise UserError(
             f"the workspace holds no undisturbed kernel timings of {series.target}",
@@ -79,12 +79,12 @@ def _fit_kernels(series: Series, pace: Pace, effort: FitEffort) -> Predictor:
     return fit_context(alone, *timed_graphs(series.trials(NETWORK, effort.networks), pace, alone))
 
 
-def with_cuts(predictor: Predictor, cuts: Iterable[Trial], pace: Pace, call_ms: float) -> Predictor:
+def with_cuts(predictor: Predictor, cuts: Iterable[Trial], pace: Pace) -> Predictor:
     """Transposes come first, since their time is taken from that of the kernels that have them at their edges."""
     cuts = list(cuts)
     for is_edge in (True, False):
         trials = [trial for trial in cuts if (trial.source == TRANSPOSING) == is_edge]
-        predictor = extend(predictor, samples_of(trials, pace, call_ms, predictor))
+        predictor = extend(predictor, samples_of(trials, pace, predictor))
     return predictor
 
 

@@ -72,9 +72,7 @@ def _swept_precisions(predictor: Predictor) -> set[str]:
 
 
 def _networks(predictor: Predictor) -> float:
-    held_out = predictor.evidence.get("networks")
-    count = held_out.get("count") if isinstance(held_out, dict) else 0
-    return count if isinstance(count, int) else 0
+    return predictor.noted_amount("networks", "count") or 0
 
 
 def _best_rules(rules: Iterable[FusionRule]) -> tuple[FusionRule, ...]:

@@ -21,8 +21,8 @@ from predictor import Graph, Predictor, Target
 from predictor.context import Context
 from predictor.costing import Kernels
 from predictor.latency import table_of
-from predictor.operators import OPERATORS, operator_in, precision_in
-from predictor.operators.row import Operator, Quantities
+from predictor.operators import operator_in, precision_in, row_named
+from predictor.operators.row import Quantities
 
 FEWEST_MODELS = 5
 # First guesses, in the time of one multiply-add of a matrix product. The fit finds the device's speed.
@@ -43,7 +43,7 @@ def main_costs(operator: str) -> dict[str, float]:
     """Of starting a kernel, of its memory traffic and of its main work."""
     main = main_term(operator) or "out"
     costs = {**_UNITS, main: 1.0 if "depth" in main.split() else _ELEMENT}
-    if OPERATORS.get(operator, Operator()).keeps_scale:  # it picks a few values from a constant, such as a table
+    if row_named(operator).keeps_scale:  # it picks a few values from a constant, such as a table
         del costs["weight_bytes"]
     return costs
 

@@ -49,11 +49,11 @@ def timed_graphs(trials: Iterable[Trial], pace: Pace, known: Predictor) -> tuple
     return [graph for graph, _ in kept], [ms for _, ms in kept]
 
 
-def samples_of(trials: Iterable[Trial], pace: Pace, call_ms: float, known: Predictor) -> dict[str, list[Sample]]:
+def samples_of(trials: Iterable[Trial], pace: Pace, known: Predictor) -> dict[str, list[Sample]]:
     """By family. A kernel takes what its graph took, less the edges and less any graph without the kernel.
 
     The edges are costed by the `known` models or, where there are none, by a fit to the trials that timed them. Where
-    none did, a call takes `call_ms`.
+    none did, a call takes what an idle one did.
     """
     lower = lowering_for(known.target)
     samples: dict[str, list[Sample]] = {}
@@ -76,7 +76,7 @@ def samples_of(trials: Iterable[Trial], pace: Pace, call_ms: float, known: Predi
         model = known.kernels.get(name)
         if model is None and name in samples:
             model = fit_families({name: samples[name]}, {name: 1.0}, _EDGES[operator_in(name)])[name]
-        unmodelled = [call_ms if name == _CALL else 0.0] * len(alike)
+        unmodelled = [known.call_ms if name == _CALL else 0.0] * len(alike)
         costs = model.evaluate([quantities(edge.op) for edge in alike])[0].tolist() if model else unmodelled
         for (_, sign, rows, row), ms in zip(alike, costs):
             rows[row] = rows[row]._replace(ms=rows[row].ms - sign * ms)

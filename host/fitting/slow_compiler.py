@@ -34,8 +34,8 @@ from predictor.costing import Kernels
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule, Splitter
 from predictor.graph import graph_of
 from predictor.lowering.folding import LINEAR_LAYERS
-from predictor.operators import OPERATORS, operator_in
-from predictor.operators.row import Kind, Operator
+from predictor.operators import operator_in, row_named
+from predictor.operators.row import Kind
 
 _FEWEST_NETWORKS, _MOST_MODELS = 10, 600  # of each role; the fit's time grows with the square of their number
 _SEARCHING_PASSES = 3  # a longer chain comes into question only once its first pair is known to be fused
@@ -150,7 +150,7 @@ class _Passes:
 
 
 def _is_view(family: str) -> bool:
-    return OPERATORS.get(operator_in(family), Operator()).kind is Kind.VIEW
+    return row_named(operator_in(family)).kind is Kind.VIEW
 
 
 def _are_views(kernels: Kernels) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from host.catalog import entries
 from predictor.graph import ITEM_BYTES, NO_ID, Constant, Graph, Node, Operation, Tensor, graph_of
-from predictor.operators import OPERATORS
+from predictor.operators import row_of
 from predictor.variants import MOST_INDICES
 
 _INDEX_TYPES = ("int32", "int64")
@@ -33,8 +33,7 @@ def _made_up(tensor: Tensor, op: Operation, index: int) -> Tensor:
     """Only what describes the operation is kept: its shapes, its axes, and single numbers such as an exponent."""
     if tensor.constant is None:
         return tensor
-    row = OPERATORS.get(op.type)
-    is_weight = row is not None and index in (*row.weights, row.bias)
+    is_weight = index in (*row_of(op).weights, row_of(op).bias)
     is_index = tensor.dtype in _INDEX_TYPES and not tensor.quantization
     describes = tensor.size <= 1 or (tensor.size <= MOST_INDICES and (is_index or op.type in _SCALED))
     if describes and not is_weight and tensor.constant.origin is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from host.devices import Device
 from host.measuring.alone import alone, can_run_alone
@@ -12,7 +11,6 @@ from host.measuring.rounds import Task
 from host.measuring.targets import backend_on
 from host.networks.fixed import idle_graph
 from host.workspace.trials import CUT, Trial, latency_of
-from host.writers import Unwritable
 from predictor.graph import Operation
 from predictor.operators import kernel_key
 from protocol import RuntimeOptions
@@ -27,10 +25,7 @@ def measure_kernels(device: Device, options: RuntimeOptions, ops: Sequence[Opera
     backend = backend_on(device, options)
     keys = list(map(kernel_key, ops))
     graphs = {(): idle_graph(), **{key: alone(op) for key, op in dict(zip(keys, ops)).items() if can_run_alone(op)}}
-    tasks = {}
-    for key, graph in graphs.items():
-        with suppress(Unwritable):
-            tasks[key] = Task(Trial(CUT, "", (graph,)), [backend.job(graph)], 0.0)
+    tasks = {key: Task.of(Trial(CUT, "", (graph,)), backend.job) for key, graph in graphs.items()}
     repeats = Repeats(device, options, KERNELS)
     for _ in repeats.run(list(tasks.values())):
         pass

@@ -15,6 +15,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from host.devices import Device
 from host.workspace.trials import Round, RoundResult, Trial, burst_latency
+from host.writers import Unwritable
+from predictor import Graph
 from protocol import Job, Result, RuntimeOptions
 
 # Long enough that a round trip over Wi-Fi costs a few percent, short enough that a kill loses little.
@@ -32,6 +34,14 @@ class Task:
     jobs: list[Job]
     cost_s: float  # of one round: a guess at first, and then what the last one took
     error: str | None = None  # why it does not run
+
+    @classmethod
+    def of(cls, trial: Trial, job_of: Callable[[Graph], Job], cost_s: float = 0.0) -> Task:
+        """With a job for each of the trial's graphs, or with the reason why one cannot be written."""
+        try:
+            return cls(trial, list(map(job_of, trial.graphs)), cost_s)
+        except Unwritable as error:
+            return cls(trial, [], 0.0, str(error))
 
 
 T = TypeVar("T", bound=Task)

@@ -9,7 +9,7 @@ from host.backends.record import Backend
 from host.devices import Device
 from host.measuring.delegates import require_delegate_at_work
 from host.system.errors import UserError
-from predictor import Predictor, Target
+from predictor import Target
 from protocol import RuntimeOptions
 
 
@@ -57,9 +57,3 @@ def require_target(device: Device, target: Target, predictor_name: str) -> Runti
             )
     require_delegate_at_work(device, options, target)
     return device.resolve(options)
-
-
-def evidence_ms(predictor: Predictor, name: str) -> float | None:
-    """A time that the sweep noted. A predictor made another way has none."""
-    value = predictor.evidence.get(name)
-    return value if isinstance(value, int | float) and value > 0 else None

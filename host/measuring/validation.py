@@ -12,7 +12,7 @@ import numpy as np
 from host.backends import backend_of
 from host.devices import Device
 from host.measuring.bench import Measurement, measure
-from host.measuring.targets import evidence_ms, require_target
+from host.measuring.targets import require_target
 from host.models.inputs import file_job, shapes_of
 from host.networks.zoo import ARCHITECTURES, architecture
 from host.scoring.latency import Score, is_hit, score
@@ -66,7 +66,7 @@ def validate(
             row.predicted_ms, row.low_ms, row.high_ms = found.latency_ms, found.low_ms, found.high_ms
         except (UserError, LathostError) as error:
             row.error = str(error)
-    swept_ms = evidence_ms(predictor, "reference_ms")
+    swept_ms = predictor.noted_amount("reference_ms")
     paces = []
     for (row, _), outcome in zip(sent, measure(device, options, [job for _, job in sent], swept_ms)):
         if isinstance(outcome, Measurement):

@@ -14,7 +14,7 @@ from pathlib import Path
 from host.models.files import FILE_FORMATS, open_model
 from host.models.outlines import Outline, Step
 from host.system.errors import UserError
-from predictor.readers.onnx_proto import Damaged
+from predictor.readers.protobuf import Damaged
 from predictor.resolve import MAX_NESTING, MAX_STEPS, MISFITS
 
 # The operands whose values set the size of an output, a number of steps or the way taken. ONNX's names come first.

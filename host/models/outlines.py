@@ -14,6 +14,7 @@ from flatbuffers.table import Table
 
 from predictor.graph import Graph
 from predictor.readers import onnx_proto as proto
+from predictor.readers.protobuf import Message
 from predictor.readers.tflite_file import read_unresolved
 
 
@@ -52,23 +53,23 @@ def _of_graph(graph: Graph) -> Outline:
 
 
 def onnx_outline(data: Any, signature: str | None) -> Named:
-    model = proto.Message(data)
+    model = Message(data)
     functions = {
         (each.text(proto.FUNCTION_DOMAIN), each.text(proto.FUNCTION_NAME)): each
         for each in model.messages(proto.MODEL_FUNCTION)
     }
 
-    def of_graph(graph: proto.Message) -> Outline:
+    def of_graph(graph: Message) -> Outline:
         inputs, outputs = (
             [info.text(1) for info in graph.messages(n)] for n in (proto.GRAPH_INPUT, proto.GRAPH_OUTPUT)
         )
         return Outline(inputs, map(step, graph.messages(proto.GRAPH_NODE)), outputs)
 
-    def of_function(function: proto.Message) -> Outline:
+    def of_function(function: Message) -> Outline:
         steps = map(step, function.messages(proto.FUNCTION_NODE))
         return Outline(function.texts(proto.FUNCTION_INPUT), steps, function.texts(proto.FUNCTION_OUTPUT))
 
-    def step(node: proto.Message) -> Step:
+    def step(node: Message) -> Step:
         type = node.text(proto.NODE_TYPE)
         bodies = {
             each.text(proto.ATTRIBUTE_NAME): partial(of_graph, each.message(proto.GRAPH + 1))

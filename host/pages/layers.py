@@ -1,4 +1,4 @@
-"""Shows where a model's time and memory go, for the commands that list kernels."""
+"""Kernels, memory and fusion rules in words, for tables in the terminal and on pages alike."""
 
 from __future__ import annotations
 
@@ -7,15 +7,29 @@ from typing import Any
 
 from host.system.terminal import format_bytes, format_ms, print_table, printable
 from predictor import Kernel, Memory, Prediction, Predictor
+from predictor.fusion import FusionRule
 from predictor.graph import format_shape
-from predictor.operators import precision_in
+from predictor.operators import operator_in, precision_in
 
 _LONGEST_NAME = 44
+_FORMS = {"shared": " (with a second reader)", "option": " (as its own option)", "gated": " (by its own input)"}
 KERNEL_HEADER = ("#", "name", "operators", "precision", "output")
 
 
 def counted(families: Mapping[str, int]) -> str:
     return ", ".join(f"{name} (x{count})" if count > 1 else name for name, count in families.items())
+
+
+def chain_text(rule: FusionRule, arrow: str) -> str:
+    return arrow.join(map(operator_in, rule.pattern)) + _FORMS.get(rule.form, "")
+
+
+def saving_text(rule: FusionRule) -> str:
+    return "{1:.0%} ({0:.0%} to {2:.0%})".format(*rule.saving) if rule.saving else ""
+
+
+def interval_text(low_ms: float, high_ms: float) -> str:
+    return f"{format_ms(low_ms).removesuffix(' ms')} to {format_ms(high_ms)}"
 
 
 def short_name(name: str) -> str:

@@ -153,23 +153,29 @@ def _judge(
     verdict = verdict_of(change)
     is_new_best = is_another_file and verdict == IMPROVED and (file_decides or between_files is None)
     outcome.update(verdict=verdict, change=change.share, noise=change.noise, is_baseline=accept or is_new_best)
-    note = None
-    if verdict != SIMILAR:
-        note = f"{abs(change.share):.1%} {'slower' if change.share > 0 else 'faster'} than at {baseline.commit}"
-        if is_another_file and between_files is None:
-            note += ", by its stored times"
-        elif not file_decides:
-            note += ", and the model file is not the cause"
-    elif change.share > BAND and not file_decides and (drifted := drift(timing, earlier)) > BAND:
+    if file_decides:
+        note = _change_note(change, baseline)
+    elif is_another_file and between_files is None:
+        note = _change_note(change, baseline, ", by its stored times")
+    else:
+        note = _change_note(change, baseline, ", and the model file is not the cause")
+    if not note and change.share > BAND and not file_decides and (drifted := drift(timing, earlier)) > BAND:
         note = f"the whole device is {drifted:.0%} slower than it was: it may be hot or busy"
     if old and file_decides and verdict != SIMILAR:
-        with suppress(LathostError, DeviceBusy):  # a model that lathost cannot follow has no layers to show
-            before, after = (
-                read_model(each.path, each.reader_shapes, each.signature) for each in (old, outcome.loaded)
-            )
-            outcome.update(layers=changed_layers(before, after, time_ms))
+        _blame_layers(outcome, old, time_ms)
     accepted = "accepted" if verdict == REGRESSED and accept else None
     _conclude(outcome, [note, excess, accepted], failed=bool(excess) or (verdict == REGRESSED and not accept))
+
+
+def _change_note(change: Change, baseline: Baseline, ending: str = "") -> str | None:
+    direction = "slower" if change.share > 0 else "faster"
+    return f"{abs(change.share):.1%} {direction} than at {baseline.commit}{ending}" if change.is_real else None
+
+
+def _blame_layers(outcome: CellResult, old: Workload, time_ms: Timer) -> None:
+    with suppress(LathostError, DeviceBusy):  # a model that lathost cannot follow has no layers to show
+        before, after = (read_model(each.path, each.reader_shapes, each.signature) for each in (old, outcome.loaded))
+        outcome.update(layers=changed_layers(before, after, time_ms))
 
 
 def _lost_baseline(baseline: Baseline) -> str:

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from host.backends import backend_of
-from host.backends.record import Backend
 from host.catalog import subject
 from host.fitting.fit import with_cuts
 from host.measuring.reference import SLOW_LOAD_S
 from host.measuring.repeats import KERNELS, Effort, Repeats
 from host.measuring.rounds import Task
-from host.measuring.targets import evidence_ms
 from host.sweeping.cut import graphs_of, own_kernels, with_edges, with_neighbours
 from host.sweeping.slow_compiler import compiled_job
 from host.sweeping.sweep import SweepSetup, check_reference
 from host.system.terminal import printable, say
 from host.workspace import Sweep
 from host.workspace.trials import CUT, Trial
-from host.writers import Unwritable
 from predictor import Graph, Predictor
-from predictor.graph import Operation
 from predictor.operators import family, kernel_key
 from predictor.predictor import UNTIMEABLE
 
@@ -44,23 +41,23 @@ def sweep_for(
     setup: SweepSetup, predictor: Predictor, graphs: Sequence[Graph], budget_s: float | None = None
 ) -> Extension:
     """No model is ever timed whole."""
-    reference_ms = evidence_ms(predictor, "reference_ms")
+    reference_ms = predictor.noted_amount("reference_ms")
     job_s = check_reference(setup, (reference_ms or float("inf")) * 1e6)
     own = own_kernels(kernel for graph in graphs for kernel in predictor.predict(graph, partial=True).kernels)
-    backend = backend_of(predictor.target)
-    tasks = [_task(op, backend, job_s) for op in with_edges(with_neighbours(own), predictor.target)]
+    backend, compiles = backend_of(predictor.target), job_s >= SLOW_LOAD_S
+    job_of = partial(compiled_job, backend, job_s) if compiles else backend.job
+    trials = [Trial(CUT, family(op), graphs_of(op)) for op in with_edges(with_neighbours(own), predictor.target)]
+    tasks = [Task.of(trial, job_of, job_s * len(trial.graphs)) for trial in trials]
     budget_s = budget_s or _BUDGET_S * max(len(graphs) / _MODELS_PER_BUDGET, 1)
     stored = _resumed(setup, tasks) or setup.series.begin(budget_s, setup.devices[0].info, is_cuts=True)
     say(f"Timing {len(tasks)} kernels cut from the model{'s' * (len(graphs) != 1)} on {setup.devices[0].spec}.")
 
-    compiles = job_s >= SLOW_LOAD_S
     repeats = Repeats(
         setup.devices[0], setup.options, _ONE_COMPILE if compiles else KERNELS, reference_ms, not compiles
     )
     _time(setup, repeats, tasks, stored, budget_s)
     timed = [replace(task.trial, rounds=rounds) for task in tasks if (rounds := repeats.usable_rounds(task.trial))]
-    call_ms = evidence_ms(predictor, "call_ms") or predictor.context.invoke_ms
-    extended = with_cuts(predictor, timed, repeats.drifted_pace, call_ms)
+    extended = with_cuts(predictor, timed, repeats.drifted_pace)
 
     own_tasks = tasks[: len(own)]
     postponed = {
@@ -75,18 +72,6 @@ def sweep_for(
     earlier = {name: why for name, why in extended.untimeable.items() if name not in timed_families}
     evidence = {**extended.evidence, UNTIMEABLE: {**earlier, **refused}}
     return Extension(replace(extended, evidence=evidence), {**postponed, **refused}, bool(postponed))
-
-
-def _task(op: Operation, backend: Backend, job_s: float) -> Task:
-    trial = Trial(CUT, family(op), graphs_of(op))
-    try:
-        jobs = [
-            compiled_job(backend, graph, job_s) if job_s >= SLOW_LOAD_S else backend.job(graph)
-            for graph in trial.graphs
-        ]
-    except Unwritable as error:
-        return Task(trial, [], 0.0, error=str(error))
-    return Task(trial, jobs, job_s * len(jobs))
 
 
 def _resumed(setup: SweepSetup, tasks: Sequence[Task]) -> Sweep | None:

@@ -21,10 +21,14 @@ from protocol import Result, RuntimeOptions
 
 # A probe gets a round in about every third batch, and needs at least eight.
 _FEWEST_BATCHES = 48
+_USUAL_DEPTH = 2  # batches queued for a device: the one that runs, and the next
 # After this many slow batches in a row, a device with no sensors is taken to be hot and is given a rest.
 _SLOW_BATCHES = 8
+_CLEARLY_SLOW = 1.1  # times the slowest reference time that counts as clean
 _REST_S = 4.0
 _MOST_REST = 0.15  # of the budget
+# How much of the gap to the last batch's stretch is closed, and how many times the present one that may count as.
+_STRETCH_RATE, _LARGEST_STRETCH_STEP = 0.2, 3
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Runner:
             lane.thread.submit(int)  # starts the thread now, since an agent that it restarts inherits its cores
         usable = self._leave_measured_cores()
         try:
-            while self.fill(2) or any(lane.queued for lane in self._lanes):
+            while self.fill(_USUAL_DEPTH) or any(lane.queued for lane in self._lanes):
                 wait([lane.queued[0][1] for lane in self._lanes if lane.queued], 0.5, FIRST_COMPLETED)
                 for lane in list(self._lanes):
                     while lane.queued and lane.queued[0][1].done():
@@ -97,8 +101,8 @@ class Runner:
 
     def fill(self, depth: int) -> bool:
         """Queues up to `depth` batches for each device, so that none idles while the host works."""
-        if not self._overlaps:
-            depth = int(depth == 2)
+        if not self._overlaps:  # then one batch runs while the host waits, and none while it works
+            depth = 1 if depth == _USUAL_DEPTH else 0
         added = False
         for level in range(depth):
             for lane in self._lanes:
@@ -136,10 +140,11 @@ class Runner:
             return
         if not results:
             return
-        self._stretch += 0.2 * (min(took_s / batch.cost_s, 3 * self._stretch) - self._stretch)
+        stretch = min(took_s / batch.cost_s, _LARGEST_STRETCH_STEP * self._stretch)
+        self._stretch += _STRETCH_RATE * (stretch - self._stretch)
         outcomes, reference_ns = self._schedule.settle(batch, results, self.spent_s)
         self._series.record(self._sweep, self.spent_s, lane.device.info.id, condition, reference_ns, outcomes)
-        slow = condition.throttled is None and reference_ns > 1.1 * self._schedule.pace.limit_ns
+        slow = condition.throttled is None and reference_ns > _CLEARLY_SLOW * self._schedule.pace.limit_ns
         lane.slow_batches = lane.slow_batches + 1 if slow else 0
         if lane.slow_batches >= _SLOW_BATCHES and self._rested_s + _REST_S < _MOST_REST * self._until_s:
             lane.slow_batches, lane.rest_s = 0, _REST_S

@@ -20,6 +20,7 @@ from predictor.resolve import with_computed_shapes
 _NETWORK_SHARE = 0.27  # of the device's time
 # Error falls slowly with samples, so a family's time goes by this power of its share, not by the share itself.
 _FOCUS = 0.72
+_USUAL_ERROR = 0.05  # a family with another error gets from half to three times its share
 _COMPUTED_SHAPES_SHARE = 0.2
 _FEWEST_KERNELS = 12  # of each family, before any gets more
 _GIVE_UP_AFTER = 4  # failures of a source that has never run
@@ -121,8 +122,10 @@ class Sampler:
         for source in self._kernels:
             source.model = predictor.kernels.get(source.name)
             if source.model and source.family:
+                # The catalog's share counts twice, since real models hold much that the generated networks lack.
                 share = (2 * source.family.share + predictor.evidence["shares"].get(source.name, 0)) / 3
-                source.weight = (share * min(max(source.model.error, 0.025), 0.15) / 0.05) ** _FOCUS
+                error = min(max(source.model.error, _USUAL_ERROR / 2), 3 * _USUAL_ERROR)
+                source.weight = (share * error / _USUAL_ERROR) ** _FOCUS
         self._rebalance()
 
     def _rebalance(self) -> None:
@@ -134,7 +137,7 @@ class Sampler:
         self._queue = sorted(map(self._place, range(len(self._sources))))
 
     def _place(self, index: int) -> tuple[float, int]:
-        """The least goes next. A family short of its first samples is served as if it had a fair share of time."""
+        """The source that has had least time for its weight goes next, or a family that lacks its first samples."""
         source = self._sources[index]
         position = source.planned_s / source.weight
         if source.role == KERNEL and source.count < self._fewest:

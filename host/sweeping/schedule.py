@@ -8,7 +8,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from functools import partial
 
 from host.backends.record import Backend
 from host.fitting.fusions import rule_of
@@ -16,7 +16,6 @@ from host.measuring.rounds import MOST_TASKS, Batch, Rounds, Settled, Task
 from host.networks.fixed import reference_graph
 from host.sweeping.sampler import Candidate, is_scarce
 from host.workspace.trials import KERNEL, NETWORK, PROBE, Pace, Trial
-from host.writers import Unwritable
 from predictor import Graph
 from predictor.fusion import UNDECIDED
 from protocol import Job, Result
@@ -30,6 +29,17 @@ _PROBE_SHARE = 0.08  # of the budget, at most
 # Noise comes in phases of seconds, so a trial's rounds are this far apart where the budget allows.
 _GAP_S = (3.0, 12.0)
 _LONGEST_JOB_S = 15.0  # or a thirtieth of the budget; past it, a job is taken to hang
+_TIMER_NS = 200  # two rounds that differ by less agree, however quick the kernel
+_FEWEST_PROBE_ROUNDS = 8  # that can give a verdict
+_NETWORK_BURST_MS, _MOST_NETWORK_RUNS = 5.0, 200
+_MOST_TRIES = 1000  # at finding a new trial that fits the remaining time
+# A pending repeat may need a further one, so the pending ones are given this much more time than they take.
+_REPEAT_MARGIN = 1.3
+# Where second rounds disagree this often or more, every trial gets one. Where they never do, some still get one.
+_RETEST_ALL_FROM, _FEWEST_RETESTED = 0.2, 0.15
+_RETESTS_REMEMBERED = 400
+# These made-up results make every trial get a second round, until real ones have shown how often that tells anything.
+_FIRST_RETESTS = [True, False, False, False, False] * 10
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,60 +57,59 @@ class Schedule:
         budget_s: float,
         job_s: float,
     ) -> None:
+        """`fresh` makes up a new trial. `learn` is told what its first round cost, or None if it failed."""
         self._fresh, self._learn, self._backend = fresh, learn, backend
         self._budget_s, self._job_s = budget_s, job_s
         self._probes, self._probe_s = deque(probes), 0.0
         self._rounds = Rounds(backend.job(reference_graph()), job_s)
-        self._waiting: list[tuple[float, int, ScheduledTask]] = []
-        self._waiting_s = 0.0
+        self._pending: list[tuple[float, int, ScheduledTask]] = []  # repeats, as a heap by when each is due
+        self._pending_s = 0.0
         self._order, self._random = itertools.count(), random.Random(0)
-        # Until it is known how often a second round tells something new, every trial gets one.
-        self._retests: deque[bool] = deque([True, *[False] * 4] * 10, maxlen=400)
+        self._retests = deque(_FIRST_RETESTS, maxlen=_RETESTS_REMEMBERED)  # whether each second round disagreed
         self.pace = Pace.of([])
 
     def next_batch(self, now_s: float, left_s: float, length_s: float) -> Batch[ScheduledTask] | None:
-        """`left_s` is the device time not yet spoken for. New trials stop when what is owed to old ones fills it."""
+        """Starts no new trial once the pending repeats would use up the remaining device time, which is `left_s`."""
         tasks: list[ScheduledTask] = []
         cost_s = 0.0
         while cost_s < min(length_s, left_s) and len(tasks) < MOST_TASKS:
-            closing = 1.3 * self._waiting_s >= left_s - cost_s
-            due = self._waiting and (closing or self._waiting[0][0] <= now_s)
-            task = None if due else self._new_task(left_s - cost_s)
+            is_closing = _REPEAT_MARGIN * self._pending_s >= left_s - cost_s
+            repeat_is_due = self._pending and (is_closing or self._pending[0][0] <= now_s)
+            task = None if repeat_is_due else self._new_task(left_s - cost_s)
             if task is None:
-                if not self._waiting:
+                if not self._pending:
                     break
-                task = heapq.heappop(self._waiting)[2]
-                self._waiting_s -= task.cost_s
+                task = heapq.heappop(self._pending)[2]
+                self._pending_s -= task.cost_s
             tasks.append(task)
             cost_s += task.cost_s
         return self._rounds.batch(tasks) if tasks else None
 
     def _new_task(self, left_s: float) -> ScheduledTask | None:
-        for _ in range(1000):
-            if self._probes and (self._probe_s < _PROBE_SHARE * self._budget_s):
-                candidate: Candidate | None = Candidate(self._probes.popleft(), 4 * self._job_s)
-                self._probe_s += 8 * 3 * self._job_s  # eight rounds, at the least
-            else:
-                candidate = self._fresh()
-            if candidate is None:
-                return None
-            if candidate.cost_s > left_s:
-                continue
-            try:
-                jobs = [self._job(graph, candidate.trial.role) for graph in candidate.trial.graphs]
-                return ScheduledTask(candidate.trial, jobs, candidate.cost_s, candidate=candidate)
-            except Unwritable:
+        for candidate in itertools.islice(iter(self._next_candidate, None), _MOST_TRIES):
+            if candidate.cost_s <= left_s:
+                task = Task.of(candidate.trial, partial(self._job, candidate.trial.role))
+                if not task.error:
+                    return ScheduledTask(task.trial, task.jobs, candidate.cost_s, candidate=candidate)
                 self._learn(candidate, None)
         return None
 
-    def _job(self, graph: Graph, role: str) -> Job:
-        job = self._backend.job(graph, 5.0, 200) if role == NETWORK else self._backend.job(graph)
-        # Where a job warms up at all, it may do so for a tenth of the time that loading it takes.
+    def _next_candidate(self) -> Candidate | None:
+        if not self._probes or self._probe_s >= _PROBE_SHARE * self._budget_s:
+            return self._fresh()
+        # A round of a probe is four jobs, one of which is an idle call that costs next to nothing.
+        self._probe_s += _FEWEST_PROBE_ROUNDS * 3 * self._job_s
+        return Candidate(self._probes.popleft(), 4 * self._job_s)
+
+    def _job(self, role: str, graph: Graph) -> Job:
+        backend = self._backend
+        job = backend.job(graph, _NETWORK_BURST_MS, _MOST_NETWORK_RUNS) if role == NETWORK else backend.job(graph)
+        # Where a job warms up at all, it may do so for a tenth of the time that loading it takes, up to 2 ms.
         warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
         return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
 
     def settle(self, batch: Batch[ScheduledTask], results: Sequence[Result], now_s: float) -> Settled:
-        """Unsettled trials wait for another round."""
+        """Gives each trial its round, and queues those that need another."""
         settled = self._rounds.settle(batch, results)
         self.pace = Pace.of(self._rounds.references_ns)
         for task in filter(None, batch.layout):
@@ -108,26 +117,25 @@ class Schedule:
                 self._learn(task.candidate, None if task.error else task.cost_s)
             if not task.error and self._needs_round(task.trial):
                 gap_s = 0 if task.trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
-                heapq.heappush(self._waiting, (now_s + gap_s, next(self._order), task))
-                self._waiting_s += task.cost_s
+                heapq.heappush(self._pending, (now_s + gap_s, next(self._order), task))
+                self._pending_s += task.cost_s
         return settled
 
     def _needs_round(self, trial: Trial) -> bool:
         if len(trial.rounds) >= _MOST_ROUNDS[trial.role]:
             return False
         if trial.role == PROBE:
-            return len(trial.rounds) < 8 or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
-        clean = [self.pace.at_usual_pace(each)[0] for each in trial.rounds if self.pace.is_clean(each)]
+            return len(trial.rounds) < _FEWEST_PROBE_ROUNDS or rule_of(trial.source, trial.rounds).verdict == UNDECIDED
+        clean = sorted(self.pace.at_usual_pace(each)[0] for each in trial.rounds if self.pace.is_clean(each))
         if not clean or is_scarce(self._backend, self._budget_s, self._job_s):
             return not clean
-        best, second, *_ = *sorted(clean), inf, inf
-        disagree = second > best * (1 + _AGREEMENT) + 200
+        best_two_disagree = len(clean) > 1 and clean[1] > clean[0] * (1 + _AGREEMENT) + _TIMER_NS
         if len(clean) == 2 and self.pace.is_clean(trial.rounds[-1]):
-            self._retests.append(disagree)
+            self._retests.append(best_two_disagree)
         disagreeing = sum(self._retests) / len(self._retests)
         if disagreeing > _ERRATIC:
             return len(trial.rounds) < _FEWEST_ROUNDS_IF_ERRATIC[trial.role]
         if len(clean) == 1:
             # On a quiet device a second round mostly repeats the first, and a new kernel tells more.
-            return self._random.random() < max(5 * disagreeing, 0.15)
-        return disagree
+            return self._random.random() < max(disagreeing / _RETEST_ALL_FROM, _FEWEST_RETESTED)
+        return best_two_disagree

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from host.backends.record import Backend
 from host.devices.device import Device
@@ -14,7 +15,6 @@ from host.sweeping.packed_models import PackedModels
 from host.system.errors import UserError
 from host.workspace import Series
 from host.workspace.trials import KERNEL, PACK, Pace
-from host.writers import Unwritable
 from predictor import Graph
 from protocol import Job, Result
 
@@ -51,11 +51,10 @@ class SlowCompilerSchedule:
         cost_s = self._compile_s * (1 + _BURST_SHARE * (1 + _WARMUP_SHARE))
         kept_s = min(_CHECKS * self._compile_s, 0.1 * (now_s + left_s))
         while left_s >= cost_s + kept_s and (trial := self._models.next()):
-            try:
-                job = compiled_job(self._backend, trial.graphs[0], self._compile_s)
-                return self._rounds.batch([Task(trial, [job], cost_s)])
-            except Unwritable:
-                self._models.learn(trial)
+            task = Task.of(trial, partial(compiled_job, self._backend, self._compile_s), cost_s)
+            if not task.error:
+                return self._rounds.batch([task])
+            self._models.learn(trial)
         return None
 
     def settle(self, batch: Batch, results: Sequence[Result], now_s: float) -> Settled:
@@ -64,6 +63,6 @@ class SlowCompilerSchedule:
         return settled
 
 
-def compiled_job(backend: Backend, graph: Graph, compile_s: float) -> Job:
+def compiled_job(backend: Backend, compile_s: float, graph: Graph) -> Job:
     job = backend.job(graph, 1e3 * _BURST_SHARE * compile_s, _MOST_RUNS)
     return replace(job, warmup_ms=job.burst_ms * _WARMUP_SHARE, timeout_s=max(600, 200 * compile_s))

@@ -13,21 +13,9 @@ import numpy as np
 
 from host.system.errors import UserError
 from host.tuning.judge import Error, Judge
-from host.tuning.space import (
-    DYNAMIC,
-    FLOAT16,
-    FLOAT32,
-    INT8,
-    LATENCY,
-    PRECISIONS,
-    SIZE,
-    Space,
-    layers_of,
-    precision_of,
-    weights_of,
-)
+from host.tuning.space import DYNAMIC, FLOAT16, FLOAT32, INT8, LATENCY, PRECISIONS, SIZE, Space, layers_of, precision_of
 from predictor import LathostError, Prediction, Predictor
-from predictor.operators import quantities
+from predictor.operators import quantities, weights_of
 from predictor.readers import Shapes
 
 if TYPE_CHECKING:
@@ -97,7 +85,7 @@ class Search:
 
         Each change means writing the whole model, so in a very large one, neighbours are changed together.
         """
-        weighted = [index for index, layer in enumerate(self.layers) if weights_of(layer[0])]
+        weighted = [index for index, layer in enumerate(self.layers) if weights_of(layer[0].op)]
         candidates = {FLOAT16: weighted, DYNAMIC: weighted, INT8: list(range(len(self.layers)))}
         changes = max(sum(map(len, candidates.values())), 1)
         started = time.monotonic()

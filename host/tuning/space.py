@@ -11,7 +11,7 @@ import numpy as np
 
 from predictor import Prediction, Predictor
 from predictor.graph import NO_ID, Graph, Node, Operation, Quantization, Tensor, graph_of
-from predictor.operators import OPERATORS, precision
+from predictor.operators import precision, weights_of
 
 PRECISIONS = FLOAT32, FLOAT16, DYNAMIC, INT8 = "float32", "float16", "dynamic", "int8"
 LATENCY, SIZE = "latency", "size"
@@ -25,15 +25,9 @@ def is_conversion(node: Node) -> bool:
     return node.op.type in ("QUANTIZE", "DEQUANTIZE")
 
 
-def weights_of(node: Node) -> Tensor | None:
-    row = OPERATORS.get(node.op.type)
-    weights = node.op.inputs[row.weights[0]] if row and row.weights else None
-    return weights if weights and weights.constant else None
-
-
 def precision_of(node: Node) -> str:
     """One of PRECISIONS, or the type of an operator on other data, such as int32."""
-    weights = weights_of(node)
+    weights = weights_of(node.op)
     origin = weights and weights.constant and weights.constant.origin
     return FLOAT16 if origin and origin.inputs[0].dtype == "float16" else precision(node.op)
 
@@ -56,10 +50,8 @@ class Space:
         outside = len(layers)  # stands for the caller and for operators that stay as they are
         tensors = {value: tensor for value, tensor in graph.tensors() if tensor.dtype == "float32"}
         makers = {value: owners.get(node.name, outside) for node in graph.nodes for value in node.outputs}
-        readers: dict[int, set[int]] = {value: {outside} for value in graph.outputs}
-        for node in graph.nodes:
-            for value in set(node.inputs) - {NO_ID}:
-                readers.setdefault(value, set()).add(owners.get(node.name, outside))
+        places = {NO_ID: outside, **{index: owners.get(node.name, outside) for index, node in enumerate(graph.nodes)}}
+        readers = {value: {places[index] for index in indices} for value, indices in graph.readers().items()}
         crossing = [value for value in tensors if readers.get(value, set()) - {makers.get(value, outside)}]
         self._makers = np.array([makers.get(value, outside) for value in crossing], int)
         self._readers = np.zeros((outside + 1, len(crossing)), np.float32)

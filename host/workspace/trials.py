@@ -20,6 +20,8 @@ MODEL = "model"  # a whole model that a command asked about, which is never stor
 SAME_PACE = 1.03
 _SLOW_PHASE = 1.06
 _LARGEST_BOOST = 1.11
+# A pace lasts if it holds this share of all times, or nearly as many as the most common pace does.
+_LASTING_SHARE, _LASTING_BESIDE_LARGEST = 0.25, 0.7
 # A device whose reference kernel is further than this from its usual time is in another state: hot, busy or changed.
 MOST_DRIFT = 0.2
 _ROUNDS_TO_SPARE_ONE = 5
@@ -60,11 +62,14 @@ class Pace(NamedTuple):
         if not len(references_ns):
             return cls(np.inf, np.inf)
         ordered = np.sort(references_ns)
-        starts = np.arange(len(ordered) // 2 + 1)
-        alike = np.searchsorted(ordered, ordered[starts] * SAME_PACE, side="right") - starts
-        first = int(np.argmax(alike >= min(len(ordered) / 4, 0.7 * alike.max())))
-        first += int(np.argmax(alike[first:] * (ordered[starts[first:]] <= ordered[first] * _LARGEST_BOOST)))
-        usual = float(ordered[first + alike[first] // 2])
+        # Each time in the quicker half starts a cluster of those that are at the same pace.
+        starts = ordered[: len(ordered) // 2 + 1]
+        sizes = np.searchsorted(ordered, starts * SAME_PACE, side="right") - np.arange(len(starts))
+        is_lasting = sizes >= min(_LASTING_SHARE * len(ordered), _LASTING_BESIDE_LARGEST * sizes.max())
+        quickest = int(np.argmax(is_lasting))
+        is_within_boost = starts[quickest:] <= starts[quickest] * _LARGEST_BOOST
+        chosen = quickest + int(np.argmax(sizes[quickest:] * is_within_boost))
+        usual = float(ordered[chosen + sizes[chosen] // 2])
         # However noisy the device, its best third counts as undisturbed: there is nothing better to wait for.
         return cls(usual, max(usual * _SLOW_PHASE, float(ordered[len(ordered) // 3])))
 

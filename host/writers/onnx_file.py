@@ -2,207 +2,84 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from host.writers import Unwritable, fill_for
-from host.writers import onnx_proto as encode
+from host.writers import Unwritable
+from host.writers import onnx_messages as encode
 from host.writers.onnx_layers import LAYERS
-from host.writers.onnx_operators import OPERATORS, Operand
+from host.writers.onnx_nodes import BLOCKS_IR_VERSION, BLOCKS_OPSET, IR_VERSION, File, Operand
+from host.writers.onnx_operators import OPERATORS
 from host.writers.onnx_qoperators import CONTRIB_DOMAIN, as_qoperator
-from predictor.graph import ASYMMETRIC, NO_ID, UNSIGNED, Constant, Graph, Operation, Options, Shape, Tensor
+from predictor.graph import NO_ID, Graph, Operation, Options
 from predictor.lowering.optimizer import in_half_precision
 from predictor.lowering.quantization import QOPERATOR
 from predictor.lowering.transposes import as_planes
 from predictor.operators.planar import PLANAR
 from predictor.readers import onnx_proto as proto
-from predictor.variants import VARIANT, differences, quantized_source
+from predictor.readers.protobuf import field, repeated
+from predictor.variants import VARIANT, differences
 from protocol import Piece
 
-# The oldest with layer norm as one operator. ONNX Runtime has read it since 1.13, before JetPack 5's wheels.
-OPSET, _IR_VERSION = 17, 8
-# The first with 4-bit types and with scales for blocks.
-_BLOCKS_OPSET, _BLOCKS_IR_VERSION = 21, 10
 SPELLINGS = {**OPERATORS, **LAYERS}
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
-    return File().finish(as_planes(in_half_precision(graph)))
+    file, graph = File(), as_planes(in_half_precision(graph))
+    values = {port.id: Operand(port.name, port.tensor) for port in graph.inputs}
+    file.inputs += [_declaration(operand) for operand in values.values()]
+    read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+    for op, inputs, outputs, _ in graph.nodes:
+        if outputs and read.isdisjoint(outputs):
+            continue
+        operands = [t and Operand("" if i == NO_ID else values[i].name, t) for i, t in zip(inputs, op.inputs)]
+        values.update(zip(outputs, map(Operand, _operation(file, op, operands), op.outputs)))
+    body = [
+        b"".join(encode.node(*node) for node in file.nodes) + field(proto.GRAPH_NAME, "lathost"),
+        *file.weights,
+        repeated(proto.GRAPH_INPUT, file.inputs),
+        repeated(proto.GRAPH_OUTPUT, (_declaration(values[value]) for value in graph.outputs)),
+    ]
+    opsets = (field(1, domain) + field(2, version) for domain, version in file.opsets.items())
+    ir_version = IR_VERSION if file.opsets[""] < BLOCKS_OPSET else BLOCKS_IR_VERSION
+    head = field(proto.MODEL_IR_VERSION, ir_version) + repeated(proto.MODEL_OPSET, opsets)
+    return encode.joined([head, *encode.nested(proto.MODEL_GRAPH, body)])
 
 
-class File:
-    def __init__(self) -> None:
-        self._nodes: list[encode.Node] = []
-        self._weights: list[Piece] = []
-        self._inputs: list[bytes] = []
-        self._literals: dict[tuple, str] = {}
-        self._opsets = {"": OPSET}
-        self._count = itertools.count()
-        self.overridable = False  # whether the weights that are added next are also inputs
+def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
+    if op.native and "opset" in op.native:
+        return _as_it_is(file, op, op.native, operands)
+    spelling = SPELLINGS.get(op.type.removeprefix(PLANAR))
+    if spelling is None or any(t and t.quantization and t.dtype == "int16" for t in (*op.inputs, *op.outputs)):
+        raise Unwritable(f"lathost cannot write {op.type} in this precision as ONNX")
+    # Weights that can be replaced keep a float layer off the fast path. A variant stays off it by itfile.
+    file.overridable = "overridable" in op.options or (op.type.startswith(PLANAR) and VARIANT not in op.options)
+    first = len(file.nodes)
+    converts = op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER")
+    if not converts:
+        operands = [each and (file.dequantized(each) if each.name else each) for each in operands]
+    made = spelling(file, op, *operands)
+    names = [made] if isinstance(made, str) else made
+    # A quantiser leaves a layer's clamp to the range of its output.
+    if (activation := op.options.get("activation")) and not op.outputs[0].quantization:
+        names = [file.activate(names[0], activation, op.outputs[0])]
+    if not converts:
+        names = [file.quantized(name, tensor) for name, tensor in zip(names, op.outputs)]
+    if QOPERATOR in differences(op):
+        file.nodes[first:] = as_qoperator(file.nodes[first:])
+        file.opsets[CONTRIB_DOMAIN] = 1
+    return names
 
-    def finish(self, graph: Graph) -> tuple[Piece, ...]:
-        values = {port.id: Operand(port.name, port.tensor) for port in graph.inputs}
-        self._inputs += [_declaration(operand) for operand in values.values()]
-        read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
-        for op, inputs, outputs, _ in graph.nodes:
-            if outputs and read.isdisjoint(outputs):
-                continue
-            operands = [t and Operand("" if i == NO_ID else values[i].name, t) for i, t in zip(inputs, op.inputs)]
-            values.update(zip(outputs, map(Operand, self._operation(op, operands), op.outputs)))
-        body = [
-            b"".join(encode.node(*node) for node in self._nodes) + encode.field(proto.GRAPH_NAME, "lathost"),
-            *self._weights,
-            encode.repeated(proto.GRAPH_INPUT, self._inputs),
-            encode.repeated(proto.GRAPH_OUTPUT, (_declaration(values[value]) for value in graph.outputs)),
-        ]
-        opsets = (encode.field(1, domain) + encode.field(2, version) for domain, version in self._opsets.items())
-        ir_version = _IR_VERSION if self._opsets[""] < _BLOCKS_OPSET else _BLOCKS_IR_VERSION
-        head = encode.field(proto.MODEL_IR_VERSION, ir_version) + encode.repeated(proto.MODEL_OPSET, opsets)
-        return encode.joined([head, *encode.nested(proto.MODEL_GRAPH, body)])
 
-    def _operation(self, op: Operation, operands: list[Any]) -> Sequence[str]:
-        if op.native and "opset" in op.native:
-            return self._as_it_is(op, op.native, operands)
-        spelling = SPELLINGS.get(op.type.removeprefix(PLANAR))
-        if spelling is None or any(t and t.quantization and t.dtype == "int16" for t in (*op.inputs, *op.outputs)):
-            raise Unwritable(f"lathost cannot write {op.type} in this precision as ONNX")
-        # Weights that can be replaced keep a float layer off the fast path. A variant stays off it by itself.
-        self.overridable = "overridable" in op.options or (op.type.startswith(PLANAR) and VARIANT not in op.options)
-        first = len(self._nodes)
-        converts = op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER")
-        if not converts:
-            operands = [each and (self.dequantized(each) if each.name else each) for each in operands]
-        made = spelling(self, op, *operands)
-        names = [made] if isinstance(made, str) else made
-        # A quantiser leaves a layer's clamp to the range of its output.
-        if (activation := op.options.get("activation")) and not op.outputs[0].quantization:
-            names = [self.activate(names[0], activation, op.outputs[0])]
-        if not converts:
-            names = [self.quantized(name, tensor) for name, tensor in zip(names, op.outputs)]
-        if QOPERATOR in differences(op):
-            self._nodes[first:] = as_qoperator(self._nodes[first:])
-            self._opsets[CONTRIB_DOMAIN] = 1
-        return names
-
-    def _as_it_is(self, op: Operation, native: Options, operands: list[Any]) -> list[str]:
-        if native.get("holds_weights"):
-            raise Unwritable(f"{op.type} may hold weights in its attributes, and weights are never sent")
-        self._opsets[native["domain"]] = native["opset"]
-        self.overridable = False
-        outputs = [self._name() for _ in op.outputs]
-        inputs = [self.operand(each) for each in operands]
-        self._nodes.append(encode.Node(op.type, inputs, outputs, native["attributes"], native["domain"]))
-        return outputs
-
-    def _name(self) -> str:
-        return f"v{next(self._count)}"
-
-    def add_all(self, type: str, count: int, *inputs: str | Operand | None, **attributes: Any) -> list[str]:
-        names = [each if isinstance(each, str) else self.operand(each) for each in inputs]
-        outputs = [self._name() for _ in range(count)]
-        encoded = [encode.attribute(name, value) for name, value in attributes.items()]
-        while names and not names[-1]:
-            names.pop()
-        self._nodes.append(encode.Node(type, names, outputs, encoded))
-        return outputs
-
-    def add(self, type: str, *inputs: str | Operand | None, **attributes: Any) -> str:
-        return self.add_all(type, 1, *inputs, **attributes)[0]
-
-    def literal(self, values: Any, dtype: str = "int64") -> str:
-        array = np.asarray(values, dtype)
-        key = dtype, array.shape, array.tobytes()
-        if key not in self._literals:
-            self._literals[key] = self._name()
-            self._weights += encode.initializer(self._literals[key], *key)
-        return self._literals[key]
-
-    def number(self, value: float, like: Tensor) -> str:
-        """A scalar of the type that `like` is computed in."""
-        return self.literal(value, "float32" if like.quantization else like.dtype)
-
-    def stored(self, tensor: Tensor, shape: Shape, dtype: str) -> str:
-        values, name = tensor.constant, self._name()
-        assert values is not None
-        content = bytes(values.data) if tensor.is_known else fill_for(tensor, dtype, len(self._weights))
-        self._weights += encode.initializer(name, dtype, shape, content)
-        if self.overridable:
-            self._inputs.append(encode.value_info(name, dtype, shape))
-        return name
-
-    def weight(self, tensor: Tensor, shape: Shape, axis: int = 0) -> str:
-        """A layer's weights or bias, in ONNX's order of axes. Their values do not follow, as none changes the time."""
-        source = quantized_source(tensor) or tensor
-        scales = source.quantization
-        if scales is None:
-            return self.stored(tensor, shape, tensor.dtype)
-        if source.dtype not in ("int8", "uint8", "int32") or scales.block_size:
-            return self._narrow_weight(source, shape, axis, tensor.dtype)
-        name, zero = self.integer_weights(source, shape)
-        each = () if scales.axis is None else shape[axis : axis + 1]
-        scale = self.literal(np.full(each, scales.scale), "float32" if source is tensor else tensor.dtype)
-        return self.add("DequantizeLinear", name, scale, self.literal(np.full(each, zero), zero.dtype.name), axis=axis)
-
-    def integer_weights(self, tensor: Tensor, shape: Shape) -> tuple[str, np.ndarray]:
-        """Their name and their zero point, in the form that the model had."""
-        assert tensor.quantization is not None
-        form, zero_point = tensor.quantization.form, tensor.quantization.zero_point
-        if form == UNSIGNED:
-            unsigned = tensor._replace(constant=Constant(low=1, high=255))
-            return self.stored(unsigned, shape, "uint8"), np.array(128, "uint8")
-        zero = np.array(3 if form == ASYMMETRIC else zero_point).astype(tensor.dtype)
-        return self.stored(tensor, shape, tensor.dtype), zero
-
-    def _narrow_weight(self, stored: Tensor, shape: Shape, channel_axis: int, dtype: str) -> str:
-        """Weights in a type or with blocks that only later opsets have. Blocks lie along the depth."""
-        assert stored.quantization is not None
-        self._opsets[""] = max(self._opsets[""], _BLOCKS_OPSET)
-        axis, block_size = channel_axis, stored.quantization.block_size
-        each = () if stored.quantization.axis is None else shape[axis : axis + 1]
-        if block_size:
-            axis = int(channel_axis == 0 and len(shape) > 1)
-            each = (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
-        scales = self.stored(Tensor(each, dtype, Constant(low=0.002, high=0.02)), each, dtype)
-        zeros = Tensor(each, stored.dtype, Constant(low=1, high=3))
-        zero = self.stored(zeros, each, stored.dtype) if stored.quantization.form else None
-        values = self.stored(stored, shape, stored.dtype)
-        return self.add("DequantizeLinear", values, scales, zero, axis=axis, block_size=block_size)
-
-    def operand(self, operand: Operand | None) -> str:
-        if operand is None or operand.name:
-            return operand.name if operand else ""
-        tensor = operand.tensor
-        if tensor.constant is None:
-            raise Unwritable("ONNX keeps no state between runs")
-        if stored := quantized_source(tensor):
-            return self.weight(tensor, tensor.shape, (stored.quantization and stored.quantization.axis) or 0)
-        name = self.stored(tensor, tensor.shape, proto.type_in_file(tensor))
-        return self.dequantized(Operand(name, tensor)).name
-
-    def _scale(self, tensor: Tensor) -> tuple[str, str]:
-        assert tensor.quantization is not None
-        scale, zero_point, *_ = tensor.quantization
-        dtype = proto.type_in_file(tensor)
-        if dtype != tensor.dtype:  # it is written as unsigned
-            zero_point = min(zero_point + 128, 255)
-        return self.literal(scale, "float32"), self.literal(zero_point, dtype)
-
-    def dequantized(self, operand: Operand) -> Operand:
-        if operand.tensor.quantization is None:
-            return operand
-        return operand._replace(name=self.add("DequantizeLinear", operand.name, *self._scale(operand.tensor)))
-
-    def quantized(self, name: str, tensor: Tensor) -> str:
-        return self.add("QuantizeLinear", name, *self._scale(tensor)) if tensor.quantization else name
-
-    def activate(self, name: str, activation: str, tensor: Tensor) -> str:
-        if activation in ("relu", "tanh"):
-            return self.add(activation.title(), name)
-        low, high = {"relu6": (0, 6), "relu_0_to_1": (0, 1)}.get(activation, (-1, 1))
-        return self.add("Clip", name, self.number(low, tensor), self.number(high, tensor))
+def _as_it_is(file: File, op: Operation, native: Options, operands: list[Any]) -> list[str]:
+    if native.get("holds_weights"):
+        raise Unwritable(f"{op.type} may hold weights in its attributes, and weights are never sent")
+    file.opsets[native["domain"]] = native["opset"]
+    file.overridable = False
+    outputs = [file.new_name() for _ in op.outputs]
+    inputs = [file.operand(each) for each in operands]
+    file.nodes.append(encode.Node(op.type, inputs, outputs, native["attributes"], native["domain"]))
+    return outputs
 
 
 def _declaration(operand: Operand) -> bytes:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-from host.writers import onnx_proto as encode
+from host.writers import onnx_messages as encode
 from predictor import ModelError
 from predictor.readers import onnx_proto as proto
+from predictor.readers.protobuf import LENGTH_DELIMITED, VARINT, Damaged, Message, field, fields, repeated, varint
 from protocol import Fill, Piece, piece_bytes
 
 # For each kind of message, the fields that lead to a tensor, with their kinds.
@@ -23,24 +24,24 @@ _PATHS = {
 # Protobuf's own limit for one message.
 MAX_FILE_BYTES = (2 << 30) - 1
 
-Weights = Callable[[proto.Message], Piece]  # gives what stands for a tensor's external bytes
+Weights = Callable[[Message], Piece]  # gives what stands for a tensor's external bytes
 
 
 def self_contained(data: Any, path: Path) -> Any:
-    def size_only(tensor: proto.Message) -> Piece:
+    def size_only(tensor: Message) -> Piece:
         return Fill(proto.external_data(tensor, path.parent).size_bytes, "uint8", 0, 0)
 
-    def content(tensor: proto.Message) -> Piece:
+    def content(tensor: Message) -> Piece:
         return proto.external_data(tensor, path.parent).read()
 
     try:
         _require_fit(len(data))
-        if data.find(encode.field(1, "location")) < 0:
+        if data.find(field(1, "location")) < 0:
             return data
         _require_fit(sum(map(piece_bytes, _inlined(memoryview(data), "model", size_only))))
         return b"".join(cast(list[bytes], _inlined(memoryview(data), "model", content)))
-    except (proto.Damaged, RecursionError, ValueError) as error:
-        raise ModelError(f"{path}: it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
+    except (Damaged, RecursionError, ValueError) as error:
+        raise ModelError(f"{path}: {proto.DAMAGED}") from error
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 
@@ -55,19 +56,19 @@ def _require_fit(size_bytes: int) -> None:
 
 def _inlined(message: memoryview, kind: str, weights: Weights) -> list[Piece]:
     if kind == "tensor":
-        tensor = proto.Message(message)
+        tensor = Message(message)
         if not tensor.integer(proto.TENSOR_LOCATION):
             return [bytes(message)]
-        head = encode.repeated(proto.TENSOR_DIMS, tensor.ints(proto.TENSOR_DIMS))
-        head += encode.field(proto.TENSOR_TYPE, tensor.integer(proto.TENSOR_TYPE))
-        head += encode.field(proto.TENSOR_NAME, tensor.text(proto.TENSOR_NAME))
+        head = repeated(proto.TENSOR_DIMS, tensor.ints(proto.TENSOR_DIMS))
+        head += field(proto.TENSOR_TYPE, tensor.integer(proto.TENSOR_TYPE))
+        head += field(proto.TENSOR_NAME, tensor.text(proto.TENSOR_NAME))
         return [head, *encode.nested(proto.TENSOR_RAW, [weights(tensor)])]
     pieces: list[Piece] = []
-    for number, wire_type, value in proto.fields(message):
-        if wire_type == proto.LENGTH_DELIMITED and number in _PATHS[kind]:
+    for number, wire_type, value in fields(message):
+        if wire_type == LENGTH_DELIMITED and number in _PATHS[kind]:
             pieces += encode.nested(number, _inlined(value, _PATHS[kind][number], weights))
-        elif wire_type in (proto.VARINT, proto.LENGTH_DELIMITED):
-            pieces.append(encode.field(number, value if isinstance(value, int) else bytes(value)))
+        elif wire_type in (VARINT, LENGTH_DELIMITED):
+            pieces.append(field(number, value if isinstance(value, int) else bytes(value)))
         else:
-            pieces.append(encode.varint(number << 3 | wire_type) + bytes(value))
+            pieces.append(varint(number << 3 | wire_type) + bytes(value))
     return pieces

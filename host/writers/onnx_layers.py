@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from host.writers.onnx_operators import Operand, Spelling
-from host.writers.onnx_proto import CODES
+from host.writers.onnx_nodes import File, Operand
+from host.writers.onnx_operators import Spelling
 from predictor.building import factors
 from predictor.graph import Operation, Shape
 from predictor.operators import precision
-
-if TYPE_CHECKING:
-    from host.writers.onnx_file import File
+from predictor.readers.onnx_proto import TYPE_CODES
 
 _ONE = (1, 1)
 
 
 def _reorder(file: File, op: Operation, x: Operand) -> str:
     """The file holds planes throughout. Only a line, which is written as an image of height 1, changes its shape."""
-    planes, (batch, height, width, channels) = (op.inputs[0].shape, op.outputs[0].shape)[
-        :: 1 if op.options["packs"] else -1
-    ]
+    source, result = op.inputs[0].shape, op.outputs[0].shape
+    planes, (batch, height, width, channels) = (source, result) if op.options["packs"] else (result, source)
     shape = (batch, channels, height, width) if op.options["packs"] else planes
     return x.name if len(planes) == 4 else file.add("Reshape", x, file.literal(shape))
 
@@ -59,7 +56,7 @@ def _dynamic(file: File, type: str, x: Operand, weights: Operand, shape: Shape, 
         type, integers, stored, zero, file.literal(weight_zero.item(), weight_zero.dtype.name), **attributes
     )
     scales = file.add("Mul", scale, file.literal(0.002, "float32"))
-    return file.add("Mul", file.add("Cast", product, to=CODES["float32"]), scales)
+    return file.add("Mul", file.add("Cast", product, to=TYPE_CODES["float32"]), scales)
 
 
 def _conv(file: File, op: Operation, x: Operand, kernel: Operand, bias: Operand | None = None) -> str:

@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from host.writers import Unwritable
-from host.writers.onnx_proto import CODES
+from host.writers.onnx_nodes import File, Operand
 from predictor.graph import Operation, Tensor
 from predictor.operators.movement import strided_index
 from predictor.readers.onnx_operators import BINARY, REDUCTIONS, UNARY
-from predictor.readers.onnx_proto import type_in_file
-
-if TYPE_CHECKING:
-    from host.writers.onnx_file import File
-
-
-class Operand(NamedTuple):
-    name: str  # empty for a constant, which is only stored if the spelling reads it
-    tensor: Tensor
-
+from predictor.readers.onnx_proto import TYPE_CODES, type_in_file
 
 Spelling = Callable[..., Any]  # takes the file, the operation and its operands, and gives its outputs' names
 
@@ -91,7 +82,7 @@ def _reduce(type: str) -> Spelling:
 
 
 def _as_declared(file: File, positions: str, tensor: Tensor) -> str:
-    return positions if tensor.dtype == "int64" else file.add("Cast", positions, to=CODES[tensor.dtype])
+    return positions if tensor.dtype == "int64" else file.add("Cast", positions, to=TYPE_CODES[tensor.dtype])
 
 
 def _position(file: File, op: Operation, x: Operand, axis: Operand) -> str:
@@ -129,7 +120,7 @@ OPERATORS: dict[str, Spelling] = {
     "RSQRT": lambda file, op, x: file.add("Reciprocal", file.add("Sqrt", x)),
     "SWISH": lambda file, op, x: file.add("Mul", x, file.add("Sigmoid", x)),
     "GELU": _gelu,
-    "CAST": lambda file, op, x: file.add("Cast", x, to=CODES[type_in_file(op.outputs[0])]),
+    "CAST": lambda file, op, x: file.add("Cast", x, to=TYPE_CODES[type_in_file(op.outputs[0])]),
     "SOFTMAX": _renamed("Softmax"),
     "LOG_SOFTMAX": _renamed("LogSoftmax"),
     "TOPK_V2": _top,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from host.writers import Unwritable
-from host.writers.onnx_proto import Node, attribute
+from host.writers.onnx_messages import Node, attribute
 
 CONTRIB_DOMAIN = "com.microsoft"
 _IN_THE_STANDARD = ("Conv", "MatMul")

@@ -7,6 +7,7 @@ as fill instructions. Unlike `Buffer.offset`, that needs nothing that an older r
 from __future__ import annotations
 
 import struct
+from functools import partial
 
 import flatbuffers
 import numpy as np
@@ -14,7 +15,7 @@ import tflite
 from flatbuffers import flexbuffers
 
 from host.writers import Unwritable, fill_for
-from host.writers.tflite_operators import FIRST_VERSIONS, options_table, write_options, write_sparsity
+from host.writers.tflite_tables import options_table, write_options, write_sparsity, write_table
 from predictor.builder import Network
 from predictor.graph import NO_ID, UNKNOWN, UNKNOWN_FORM, Constant, Graph, Operation, Quantization, Tensor, constant
 from predictor.readers.tflite_options import (
@@ -34,6 +35,7 @@ _DTYPE_CODES = {name: code for code, name in DTYPES.items()}
 _OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
 _TABLE_CODES = {name: code for code, name in TABLE_NAMES.items()}
 _CUSTOM_OPERATORS = ("TFLite_Detection_PostProcess",)
+_FIRST_VERSIONS = {"BROADCAST_TO": 2}  # the runtime registers it from a version above 1
 _ALIGNMENT = 16  # what the schema asks of a buffer's data
 _SCHEMA_VERSION = 3
 _MOST_CUSTOM_BYTES = 1024  # those of a detector's post-processing take 250
@@ -70,8 +72,8 @@ class _File:
         self.tail_bytes = 0
         self.subgraphs: list[int] = []
         self.codes: dict[tuple[str, int, int], int] = {}
-        tflite.BufferStart(self.builder)
-        self.buffers = [self.builder.EndObject()]
+        self._table = partial(write_table, self.builder)
+        self.buffers = [self._table("Buffer")]
         # Equal things are written once, which halves the time for a network.
         self.vectors: dict[tuple[int, ...], int] = {}
         self.scales: dict[tuple[Quantization, int], int] = {}
@@ -82,15 +84,15 @@ class _File:
         self.subgraph(graph)
         in_float16 = any(FLOAT16_ARITHMETIC in differences(node.op) for node in graph.nodes)
         metadata = self._metadata(REDUCED_PRECISION, b"fp16accfp16") if in_float16 else 0
-        codes = builder.CreateVectorOfTables([self._code(*key) for key in self.codes])
-        subgraphs, buffers = builder.CreateVectorOfTables(self.subgraphs), builder.CreateVectorOfTables(self.buffers)
-        tflite.ModelStart(builder)
-        tflite.ModelAddVersion(builder, _SCHEMA_VERSION)
-        tflite.ModelAddOperatorCodes(builder, codes)
-        tflite.ModelAddSubgraphs(builder, subgraphs)
-        tflite.ModelAddBuffers(builder, buffers)
-        tflite.ModelAddMetadata(builder, metadata)
-        builder.Finish(builder.EndObject(), b"TFL3")
+        model = self._table(
+            "Model",
+            version=_SCHEMA_VERSION,
+            operator_codes=builder.CreateVectorOfTables([self._code(*key) for key in self.codes]),
+            subgraphs=builder.CreateVectorOfTables(self.subgraphs),
+            buffers=builder.CreateVectorOfTables(self.buffers),
+            metadata=metadata,
+        )
+        builder.Finish(model, b"TFL3")
         # XNNPACK's kernels may read a little past the end of a tensor.
         return (bytes(builder.Output()), *self.tail, bytes(128))
 
@@ -125,18 +127,13 @@ class _File:
                 self._operator(op, read, written, tuple(map(add, (op.native or {}).get("intermediates", ()))))
             )
 
-        vectors = [
-            builder.CreateVectorOfTables(tensors),
-            self._ints(tuple(range(len(graph.inputs)))),
-            self._ints(tuple(index_of[value] for value in graph.outputs)),
-            builder.CreateVectorOfTables(operators),
-        ]
-        tflite.SubGraphStart(builder)
-        tflite.SubGraphAddTensors(builder, vectors[0])
-        tflite.SubGraphAddInputs(builder, vectors[1])
-        tflite.SubGraphAddOutputs(builder, vectors[2])
-        tflite.SubGraphAddOperators(builder, vectors[3])
-        self.subgraphs[position] = builder.EndObject()
+        self.subgraphs[position] = self._table(
+            "SubGraph",
+            tensors=builder.CreateVectorOfTables(tensors),
+            inputs=self._ints(tuple(range(len(graph.inputs)))),
+            outputs=self._ints(tuple(index_of[value] for value in graph.outputs)),
+            operators=builder.CreateVectorOfTables(operators),
+        )
         return position
 
     def _ints(self, values: tuple[int, ...]) -> int:
@@ -160,10 +157,7 @@ class _File:
         return self._buffer_of(fill_for(tensor, tensor.dtype, len(self.buffers)) if made_up else bytes(values.data))
 
     def _buffer_of(self, piece: Piece) -> int:
-        data = self._in_tail(piece, piece_bytes(piece))
-        tflite.BufferStart(self.builder)
-        tflite.BufferAddData(self.builder, data)
-        self.buffers.append(self.builder.EndObject())
+        self.buffers.append(self._table("Buffer", data=self._in_tail(piece, piece_bytes(piece))))
         return len(self.buffers) - 1
 
     def _scales(self, quantization: Quantization, count: int) -> int:
@@ -175,11 +169,9 @@ class _File:
             else:
                 scales = self.builder.CreateNumpyVector(np.array([scale], np.float32))
                 zero_points = self.builder.CreateNumpyVector(np.array([zero_point], np.int64))
-            tflite.QuantizationParametersStart(self.builder)
-            tflite.QuantizationParametersAddScale(self.builder, scales)
-            tflite.QuantizationParametersAddZeroPoint(self.builder, zero_points)
-            tflite.QuantizationParametersAddQuantizedDimension(self.builder, axis or 0)
-            self.scales[quantization, count] = self.builder.EndObject()
+            self.scales[quantization, count] = self._table(
+                "QuantizationParameters", scale=scales, zero_point=zero_points, quantized_dimension=axis or 0
+            )
         return self.scales[quantization, count]
 
     def _blocks(self, scales_index: int, block_size: int) -> int:
@@ -189,18 +181,11 @@ class _File:
         builder.PrependInt32Slot(BLOCK_SCALES_FIELD, scales_index, 0)
         builder.PrependInt32Slot(BLOCK_ZERO_POINTS_FIELD, -1, 0)
         builder.PrependInt32Slot(BLOCK_SIZE_FIELD, block_size, 0)
-        details = builder.EndObject()
-        tflite.QuantizationParametersStart(builder)
-        tflite.QuantizationParametersAddDetailsType(builder, BLOCKWISE)
-        tflite.QuantizationParametersAddDetails(builder, details)
-        return builder.EndObject()
+        return self._table("QuantizationParameters", details_type=BLOCKWISE, details=builder.EndObject())
 
     def _metadata(self, name: bytes, content: bytes) -> int:
-        buffer, text = self._buffer_of(content), self.builder.CreateString(name)
-        tflite.MetadataStart(self.builder)
-        tflite.MetadataAddName(self.builder, text)
-        tflite.MetadataAddBuffer(self.builder, buffer)
-        return self.builder.CreateVectorOfTables([self.builder.EndObject()])
+        entry = self._table("Metadata", buffer=self._buffer_of(content), name=self.builder.CreateString(name))
+        return self.builder.CreateVectorOfTables([entry])
 
     def _tensor(self, tensor: Tensor, name: str, blocks: int = 0) -> int:
         """`blocks` are its quantisation parameters, if it has a scale for each block."""
@@ -211,22 +196,21 @@ class _File:
             return self.activations[tensor]
         builder, quantization = self.builder, tensor.quantization
         known = tuple(map(abs, tensor.shape))  # the schema has 1 for an unknown dimension here, and -1 in the signature
-        shape, buffer, text = self._ints(known), self._buffer(tensor), name and builder.CreateString(name)
-        signature = 0 if known == tensor.shape else self._ints(tensor.shape)
         scales = blocks
         if quantization and not blocks:
             scales = self._scales(quantization, 1 if quantization.axis is None else tensor.shape[quantization.axis])
-        sparsity = tensor.constant and tensor.constant.sparsity and write_sparsity(builder, tensor.constant.sparsity)
-        tflite.TensorStart(builder)
-        tflite.TensorAddShape(builder, shape)
-        tflite.TensorAddShapeSignature(builder, signature)
-        tflite.TensorAddType(builder, _DTYPE_CODES[tensor.dtype])
-        tflite.TensorAddBuffer(builder, buffer)
-        tflite.TensorAddName(builder, text or 0)
-        tflite.TensorAddQuantization(builder, scales or 0)
-        tflite.TensorAddSparsity(builder, sparsity or 0)
-        tflite.TensorAddIsVariable(builder, tensor.is_state)
-        table = builder.EndObject()
+        sparsity = tensor.constant and tensor.constant.sparsity
+        table = self._table(
+            "Tensor",
+            shape=self._ints(known),
+            shape_signature=0 if known == tensor.shape else self._ints(tensor.shape),
+            type=_DTYPE_CODES[tensor.dtype],
+            buffer=self._buffer(tensor),
+            name=builder.CreateString(name) if name else 0,
+            quantization=scales,
+            sparsity=write_sparsity(builder, sparsity) if sparsity else 0,
+            is_variable=tensor.is_state,
+        )
         if anonymous:
             self.activations[tensor] = table
         return table
@@ -239,30 +223,23 @@ class _File:
         number = native.get("code", _OPERATOR_CODES.get("CUSTOM" if op.type in _CUSTOM_OPERATORS else op.type))
         if number is None:
             raise Unwritable(f"TFLite has no operator {op.type}")
-        key = op.type, number, native.get("version", FIRST_VERSIONS.get(op.type, 1))
+        key = op.type, number, native.get("version", _FIRST_VERSIONS.get(op.type, 1))
         table = options_table(op)
-        options = write_options(builder, op, table, self.subgraph) if table else 0
         custom = flexbuffers.Dumps(dict(op.options)) if generated_custom else native.get("custom_options")
         if custom is not None and len(custom) > _MOST_CUSTOM_BYTES:
             raise Unwritable(f"{op.type} has so large options that they may hold weights, which are never sent")
-        custom_options = 0 if custom is None else builder.CreateByteVector(bytes(custom))
-        vectors = self._ints(inputs), self._ints(outputs), self._ints(inner) if inner else 0
-        tflite.OperatorStart(builder)
-        tflite.OperatorAddOpcodeIndex(builder, self.codes.setdefault(key, len(self.codes)))
-        tflite.OperatorAddInputs(builder, vectors[0])
-        tflite.OperatorAddOutputs(builder, vectors[1])
-        tflite.OperatorAddIntermediates(builder, vectors[2])
-        tflite.OperatorAddBuiltinOptionsType(builder, _TABLE_CODES[table or "NONE"])
-        tflite.OperatorAddBuiltinOptions(builder, options)
-        tflite.OperatorAddCustomOptions(builder, custom_options)
-        return builder.EndObject()
+        return self._table(
+            "Operator",
+            opcode_index=self.codes.setdefault(key, len(self.codes)),
+            inputs=self._ints(inputs),
+            outputs=self._ints(outputs),
+            intermediates=self._ints(inner) if inner else 0,
+            builtin_options_type=_TABLE_CODES[table or "NONE"],
+            builtin_options=write_options(builder, op, table, self.subgraph) if table else 0,
+            custom_options=0 if custom is None else builder.CreateByteVector(bytes(custom)),
+        )
 
     def _code(self, name: str, number: int, version: int) -> int:
-        builder = self.builder
-        custom = builder.CreateString(name) if number == tflite.BuiltinOperator.CUSTOM else 0
-        tflite.OperatorCodeStart(builder)
-        tflite.OperatorCodeAddDeprecatedBuiltinCode(builder, min(number, 127))
-        tflite.OperatorCodeAddBuiltinCode(builder, number)
-        tflite.OperatorCodeAddCustomCode(builder, custom)
-        tflite.OperatorCodeAddVersion(builder, version)
-        return builder.EndObject()
+        custom = self.builder.CreateString(name) if number == tflite.BuiltinOperator.CUSTOM else 0
+        numbers = {"builtin_code": number, "deprecated_builtin_code": min(number, 127)}
+        return self._table("OperatorCode", **numbers, custom_code=custom, version=version)

@@ -10,7 +10,7 @@ from ..graph import Graph, Operation, Tensor
 from ..operators import OPERATORS
 from ..operators.planar import GATES
 from ..operators.row import Kind
-from ..resolve import MAX_STEPS
+from ..resolve import MAX_STEPS, TOO_MANY_STEPS
 from .draft import Draft, rewrite
 from .folding import LINEAR_LAYERS, again, fold, with_bias
 from .idioms import recognise
@@ -93,7 +93,7 @@ def _gru(draft: Draft, x: Value, units: int) -> Value:
         return draft.apply_all("SPLIT", ints(1), draft.apply("FULLY_CONNECTED", source, matrix, bias), num_splits=3)
 
     if len(draft.nodes) + _NODES_PER_GRU_STEP * x.shape[0] > MAX_STEPS:
-        raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
+        raise ModelError(TOO_MANY_STEPS)
     steps = draft.apply_all("UNPACK", x, axis=0, num=x.shape[0])
     state, outputs = made_up(x, x.shape[1], units), []
     for step in steps:

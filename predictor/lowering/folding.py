@@ -46,9 +46,9 @@ def _fold(
 ) -> Optional[list[Value]]:
     if op.type not in ("BATCH_NORM", "ADD", "SUB", "MUL", "DIV", *_CLAMPS):
         return None
-    swapped = op.type in ("ADD", "MUL") and operands[0].id == NO_ID
-    x = operands[swapped]
-    wrapper = draft.source(x, "REORDER")
+    constant_is_first = op.type in ("ADD", "MUL") and operands[0].id == NO_ID
+    x, *others = operands[::-1] if constant_is_first else operands
+    wrapper = draft.source(x, "REORDER")  # a window operator in a plane-form graph is followed by one
     source = draft.source(wrapper[1][0] if wrapper else x)
     if not source or draft.readers[x.id] != 1 or source[0].options.get("activation"):
         return None
@@ -59,7 +59,7 @@ def _fold(
     else:
         folds = layer.type in linear and layer_operands[1].id == NO_ID
         folds &= not (overridable and "overridable" in layer.options)
-        folds = folds and _per_channel(op, operands[not swapped], x, 1 if wrapper else len(x.shape) - 1)
+        folds = folds and _per_channel(op, others[0], x, 1 if wrapper else len(x.shape) - 1)
     if not folds:
         return None
     if op.type in ("BATCH_NORM", "ADD", "SUB"):

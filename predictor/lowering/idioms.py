@@ -91,7 +91,7 @@ def _match(draft: Draft, pattern: Any, value: Value, seen: tuple) -> Optional[tu
 def _match_node(draft: Draft, pattern: tuple, op: Operation, operands: Any, seen: tuple) -> Optional[tuple]:
     if op.options.get("activation"):
         return None
-    for order in (operands, operands[::-1])[: 1 + (op.type in ("ADD", "MUL"))]:
+    for order in (operands, operands[::-1]) if op.type in ("ADD", "MUL") else (operands,):
         found: Optional[tuple] = (*seen, op)
         for part, value in zip(pattern[1:], order):
             found = found and _match(draft, part, value, found)

@@ -137,7 +137,8 @@ class _LayoutPlanner:
                 op = _as_view(op)
             made = draft.append(op, [read])[0]
             self._twins[value.id, as_pixels] = Value(made.id, image if as_pixels else value.tensor)
-            self._packed.update([made.id] * packed)
+            if packed:
+                self._packed.add(made.id)
         return self._twins[value.id, as_pixels]
 
     def _is_view(self, op: Operation, layouts: Layouts) -> bool:

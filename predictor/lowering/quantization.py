@@ -102,12 +102,10 @@ def _integer(draft: Draft, value: Value, group: _Group, depth: int, may_compute:
     if any(each and each.dtype not in ("int8", "uint8", "int32") for each in stored):
         return None
     if op not in group.done:
-        inner: list[Any] = [
-            each
-            if not each or each.tensor.constant
-            else _integer(draft, each, group, depth + 1, may_compute > computes)
-            for each in operands
-        ]
+        inner: list[Any] = list(operands)
+        for index, each in enumerate(operands):
+            if each and not each.tensor.constant:
+                inner[index] = _integer(draft, each, group, depth + 1, may_compute and not computes)
         if any(given and not found for given, found in zip(operands, inner)):
             return None
         ids = tuple(index if each and not each.tensor.constant else NO_ID for index, each in enumerate(operands))
@@ -171,7 +169,7 @@ def _unswept_forms(op: Operation) -> Iterator[str]:
     arriving, leaving = ({_form(t) for t in side if t and t.dtype == "int8"} for side in (op.inputs, op.outputs))
     only_moves = row_of(op).keeps_scale and op.type not in _RESCALING
     if not (only_moves and arriving == leaving):
-        yield from [_SIGNED_INPUT] * (SIGNED in arriving) + [_SIGNED_OUTPUT] * (SIGNED in leaving)
+        yield from (name for name, forms in ((_SIGNED_INPUT, arriving), (_SIGNED_OUTPUT, leaving)) if SIGNED in forms)
     yield from (f"{form} weights" for form in (UNSIGNED, ASYMMETRIC) if form in arriving)
 
 

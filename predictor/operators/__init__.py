@@ -26,6 +26,10 @@ _UNLISTED = Operator()
 ONCE_ONLY = frozenset({"VAR_HANDLE", "CALL_ONCE"})
 
 
+def row_named(operator: str) -> Operator:
+    return OPERATORS.get(operator, _UNLISTED)
+
+
 def row_of(op: Operation) -> Operator:
     return OPERATORS.get(op.type, _UNLISTED)
 

@@ -76,7 +76,7 @@ def _binary_use(op: Operation) -> str:
     return "" if left.shape == right.shape else "broadcast"
 
 
-def elementwise(function: Optional[Callable[..., Any]] = None, **properties: Any) -> Operator:
+def _elementwise(function: Optional[Callable[..., Any]] = None, **properties: Any) -> Operator:
     """`function` works out the result from constant operands, where models use the operator on shapes."""
 
     def fold(op: Operation) -> Any:
@@ -89,11 +89,11 @@ def _select(op: Operation) -> Quantities:
     return {**_binary(op), "condition_broadcasts": op.inputs[0].shape != op.outputs[0].shape}
 
 
-_of_two = partial(elementwise, shapes=_broadcast_shapes, quantities=_binary, use=_binary_use)
+_of_two = partial(_elementwise, shapes=_broadcast_shapes, quantities=_binary, use=_binary_use)
 _arithmetic = partial(_of_two, carries_activation=True)
 _comparison = partial(_of_two, result_type="bool")
-_float_only = partial(elementwise, integer_kernels=())
-_choice = partial(elementwise, np.where, data=1, keeps_scale=True)
+_float_only = partial(_elementwise, integer_kernels=())
+_choice = partial(_elementwise, np.where, data=1, keeps_scale=True)
 
 OPERATORS = {
     "ADD": _arithmetic(np.add),
@@ -115,18 +115,19 @@ OPERATORS = {
     "NOT_EQUAL": _comparison(np.not_equal),
     "LOGICAL_AND": _of_two(np.logical_and),
     "LOGICAL_OR": _of_two(np.logical_or),
-    "LOGICAL_NOT": elementwise(np.logical_not),
-    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "EXP"), elementwise()),
+    "LOGICAL_NOT": _elementwise(np.logical_not),
+    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "EXP"), _elementwise()),
     **dict.fromkeys(("SQUARE", "SIN", "COS", "SIGN"), _float_only()),
-    "HARD_SWISH": elementwise(integer_kernels=("int8", "uint8")),
-    "GELU": elementwise(
+    **dict.fromkeys(("ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"), _elementwise()),  # only ONNX has these
+    "HARD_SWISH": _elementwise(integer_kernels=("int8", "uint8")),
+    "GELU": _elementwise(
         quantities=lambda op: {"approximate": bool(op.options.get("approximate"))}, integer_kernels=("int8", "uint8")
     ),
-    "LOGISTIC": elementwise(output_range=UNIT),
-    "TANH": elementwise(output_range=SIGNED_UNIT),
-    "LOG": elementwise(needs_positive=True),
-    "RSQRT": elementwise(needs_positive=True, integer_kernels=("int8", "int16")),
-    "ABS": elementwise(np.abs),
+    "LOGISTIC": _elementwise(output_range=UNIT),
+    "TANH": _elementwise(output_range=SIGNED_UNIT),
+    "LOG": _elementwise(needs_positive=True),
+    "RSQRT": _elementwise(needs_positive=True, integer_kernels=("int8", "int16")),
+    "ABS": _elementwise(np.abs),
     "SQRT": _float_only(np.sqrt),
     "NEG": _float_only(np.negative),
     "FLOOR": _float_only(np.floor),
@@ -135,7 +136,7 @@ OPERATORS = {
     "SELECT": _choice(shapes=lambda inputs, _: [inputs[1].shape], quantities=_binary),
     "SELECT_V2": _choice(shapes=_broadcast_shapes, quantities=_select),
     "ADD_N": _float_only(quantities=lambda op: {"parts": len(op.inputs)}),
-    "CAST": elementwise(np.asarray, converts=True),
-    "QUANTIZE": elementwise(converts=True),
-    "DEQUANTIZE": elementwise(converts=True),
+    "CAST": _elementwise(np.asarray, converts=True),
+    "QUANTIZE": _elementwise(converts=True),
+    "DEQUANTIZE": _elementwise(converts=True),
 }

@@ -56,35 +56,35 @@ def _insert(shape: Shape, axis: int, size: int) -> list[Shape]:
     return [(*shape[:axis], size, *shape[axis:])]
 
 
-def _with_size(shape: Shape, axis: int, *size: int) -> Shape:
+def with_size(shape: Shape, axis: int, *size: int) -> Shape:
     axis = axis_of(axis, len(shape))
     return (*shape[:axis], *size, *shape[axis + 1 :])
 
 
 def _concat_shapes(inputs: Operands, options: Options) -> list[Shape]:
     axis = options.get("axis", 0)
-    if len({_with_size(tensor.shape, axis) for tensor in inputs}) > 1:
+    if len({with_size(tensor.shape, axis) for tensor in inputs}) > 1:
         raise ValueError("its inputs differ in more than the joined axis")
-    return [_with_size(inputs[0].shape, axis, sum(tensor.shape[axis] for tensor in inputs))]
+    return [with_size(inputs[0].shape, axis, sum(tensor.shape[axis] for tensor in inputs))]
 
 
 def _split_shapes(inputs: Operands, options: Options) -> list[Shape]:
     shape, axis, parts = inputs[1].shape, inputs[0].ints[0], options["num_splits"]
     if not 0 < parts <= shape[axis] or shape[axis] % parts:
         raise ValueError(f"{shape[axis]} values do not split into {parts} equal parts")
-    return [_with_size(shape, axis, shape[axis] // parts)] * parts
+    return [with_size(shape, axis, shape[axis] // parts)] * parts
 
 
 def _split_sizes_shapes(inputs: Operands, options: Options) -> list[Shape]:
     shape, sizes, axis = inputs[0].shape, inputs[1].ints, inputs[2].ints[0]
-    return [_with_size(shape, axis, shape[axis] - sum(sizes) - 1 if size == -1 else size) for size in sizes]
+    return [with_size(shape, axis, shape[axis] - sum(sizes) - 1 if size == -1 else size) for size in sizes]
 
 
 def _unpack_shapes(inputs: Operands, options: Options) -> list[Shape]:
     shape, axis = inputs[0].shape, options.get("axis", 0)
     if shape[axis] != options["num"] or shape[axis] > 100_000:
         raise ValueError(f"it unpacks {options['num']} parts, not {shape[axis]}")
-    return [_with_size(shape, axis)] * shape[axis]
+    return [with_size(shape, axis)] * shape[axis]
 
 
 def _parts(whole: Any, axis: int, parts: int) -> Quantities:
@@ -175,7 +175,7 @@ def _transpose(op: Operation) -> Quantities:
 
 
 def _gather_shapes(inputs: Operands, options: Options) -> list[Shape]:
-    return [_with_size(inputs[0].shape, options.get("axis", 0), *inputs[1].shape[options.get("batch_dims", 0) :])]
+    return [with_size(inputs[0].shape, options.get("axis", 0), *inputs[1].shape[options.get("batch_dims", 0) :])]
 
 
 def _tail(op: Operation, axis: int) -> Quantities:

@@ -6,7 +6,6 @@ from math import prod
 
 from ..graph import Operation, Options, Shape
 from . import windows
-from .elementwise import elementwise
 from .row import Kind, Operands, Operator, Quantities, alignment, runs_of
 
 # A window operator that falls off the runtime's usual path, and runs on plain NCHW planes, is a family of its own.
@@ -44,7 +43,6 @@ OPERATORS = {
     "BATCH_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"] + 1)),
     "INSTANCE_NORM": Operator(quantities=lambda op: _runs(op, 2)),
     "LAYER_NORM": Operator(quantities=lambda op: _runs(op, op.options["axis"])),
-    **dict.fromkeys(("ERF", "HARD_SIGMOID", "SOFTPLUS", "SWISH"), elementwise()),
     **dict.fromkeys(GATES, Operator(_recurrent_shapes, _recurrent)),
     **{PLANAR + name: row for name, row in windows.OPERATORS.items() if row.kind is not Kind.OTHER},
 }

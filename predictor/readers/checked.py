@@ -11,11 +11,18 @@ from ..building import Operands, Value, fixed
 from ..errors import ModelError
 from ..graph import NO_ID, Constant, Operation, Tensor, constant
 from ..lowering.draft import Draft
-from ..operators import OPERATORS, quantities
-from ..resolve import MAX_ELEMENTS, MAX_STEPS, MISFITS
+from ..operators import OPERATORS
+from ..resolve import (
+    MAX_STEPS,
+    MISFITS,
+    TOO_MANY_STEPS,
+    cannot_follow,
+    is_possible,
+    require_possible,
+    require_priceable,
+)
 from ..variants import dequantized, quantized_source, reshaped_weights
 
-MAX_RANK = 16
 # Shape arithmetic needs the values of small constants. Of larger ones, only the shape counts.
 MAX_KNOWN_VALUES = 1024
 
@@ -28,7 +35,7 @@ class CheckedDraft(Draft):
     def count_steps(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > 4 * MAX_STEPS:  # a node counts with each of its operands
-            raise ModelError(f"it runs more operators than the limit of {MAX_STEPS:,}, loops unrolled")
+            raise ModelError(TOO_MANY_STEPS)
 
     @contextmanager
     def following(self, type: str, name: str) -> Iterator[None]:
@@ -37,28 +44,20 @@ class CheckedDraft(Draft):
         try:
             yield
         except (StopIteration, *MISFITS) as error:
-            reason = error if isinstance(error, ValueError) else "its operands are not what the operator takes"
-            raise ModelError(f"{type[:80]} {name!r} cannot be followed: {reason}", True) from error
+            raise cannot_follow(type, name, error) from error
 
     def feed(self, name: str, tensor: Tensor) -> Value:
-        if not _possible(tensor):
+        if not is_possible(tensor):
             raise ModelError(f"input {name} has an impossible size")
         return super().feed(name, tensor)
 
     def append(self, op: Operation, operands: Operands) -> list[Value]:
         self.count_steps(len(operands) + len(op.outputs))
-        if not all(_possible(tensor) for tensor in (*op.inputs, *op.outputs) if tensor):
-            raise ValueError("one of its tensors has an impossible size")
+        require_possible(op)
         if all(value.id == NO_ID for value in operands if value) or not any(tensor.size for tensor in op.outputs):
             return [fixed(tensor) for tensor in _folded(op)]
-        if min(quantities(op).values()) < 0:
-            raise ValueError("one of its options is negative")
+        require_priceable(op)
         return super().append(op, operands)
-
-
-def _possible(tensor: Tensor) -> bool:
-    shape = tensor.shape
-    return len(shape) <= MAX_RANK and all(0 <= size <= MAX_ELEMENTS for size in shape) and tensor.size <= MAX_ELEMENTS
 
 
 def _folded(op: Operation) -> list[Tensor]:

@@ -17,9 +17,9 @@ from . import onnx_layers, onnx_operators
 from . import onnx_proto as proto
 from .checked import CheckedDraft
 from .onnx_operators import Call
-from .onnx_proto import Message
 from .onnx_unlisted import as_it_is, unlisted
 from .onnx_variants import differences
+from .protobuf import Damaged, Message
 from .request import Request, refuse_signature
 
 Scope = MutableMapping[str, Value]
@@ -35,8 +35,8 @@ def read(data: Any, request: Request) -> Graph:
     refuse_signature(request)
     try:
         return merge_qdq(_File(Message(data), request).graph())
-    except proto.Damaged as error:
-        raise ModelError("it is a damaged or incomplete ONNX file\n  Copy or export it again.") from error
+    except Damaged as error:
+        raise ModelError(proto.DAMAGED) from error
 
 
 class _File:
@@ -52,7 +52,7 @@ class _File:
         self.repeated_weight_bytes = 0
         self.annotations: Optional[dict[str, Optional[Tensor]]] = None
         if proto.GRAPH_OUTPUT not in self.main or not self.opsets:
-            raise proto.Damaged
+            raise Damaged
 
     def graph(self) -> Graph:
         scope = self._weights(self.main)
@@ -60,7 +60,8 @@ class _File:
         for info in self.main.messages(proto.GRAPH_INPUT):
             name = info.text(1)
             if name in scope:
-                self.overridable.update([name] * (self.model.integer(proto.MODEL_IR_VERSION) >= _OVERRIDABLE_FROM))
+                if self.model.integer(proto.MODEL_IR_VERSION) >= _OVERRIDABLE_FROM:
+                    self.overridable.add(name)
             elif (tensor := proto.declared(info)) is None:
                 raise ModelError(f"input {name} is not a tensor of a known rank\n  Export it with shapes.", True)
             else:
@@ -193,5 +194,5 @@ def _look_up(scope: Scope, names: Sequence[str], optional: bool = True) -> list[
     except KeyError as error:
         raise ModelError(f"it reads {str(error)[:200]}, which nothing before it makes\n  Export it again.") from error
     if not optional and None in found:
-        raise proto.Damaged
+        raise Damaged
     return found

@@ -120,7 +120,8 @@ def _pool(call: Call, x: Value) -> Value:
 
 
 def _resize(call: Call, x: Value, *given: Optional[Value]) -> Value:
-    scales, sizes = (*given[call.type == "Resize" and call.opset > 10 :], None, None)[:2]
+    has_region = call.type == "Resize" and call.opset > 10  # as its first operand, which changes no shape
+    scales, sizes, *_ = *(given[1:] if has_region else given), None, None
     shape = list(x.shape)
     axes = call.get("axes") or range(len(shape))
     if sizes and sizes.tensor.size:
@@ -159,7 +160,7 @@ def _gemm(call: Call, x: Value, matrix: Value, bias: Optional[Value] = None) -> 
     if matrix.id != NO_ID or call.get("transA"):
         x = draft.apply("BATCH_MATMUL", x, matrix, adj_x=bool(call.get("transA")), adj_y=flipped)
         return draft.apply("ADD", x, bias) if bias else x
-    units, depth = matrix.shape[:: 1 if flipped else -1]
+    units, depth = matrix.shape if flipped else matrix.shape[::-1]
     if x.channels != depth:
         raise ValueError(f"it multiplies {x.channels} columns by {depth} rows")
     own = made_up(x, units) if bias and bias.id == NO_ID else None
@@ -179,7 +180,8 @@ def _matmul(call: Call, x: Value, y: Value) -> Value:
     left = draft.reshape(x, (1, *x.shape)) if len(x.shape) == 1 else x
     product = draft.apply("BATCH_MATMUL", left, draft.reshape(y, (*y.shape, 1)) if len(y.shape) == 1 else y)
     *batch, rows, columns = product.shape
-    return draft.reshape(product, (*batch, *[rows] * (len(x.shape) > 1), *[columns] * (len(y.shape) > 1)))
+    kept = [size for size, side in ((rows, x), (columns, y)) if len(side.shape) > 1]  # a vector's added axis goes
+    return draft.reshape(product, (*batch, *kept))
 
 
 def _group_norm(call: Call, x: Value, *_: Value) -> Value:

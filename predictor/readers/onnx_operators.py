@@ -179,7 +179,7 @@ def _reduce(call: Call, x: Value, given: Optional[Value] = None) -> Value:
 
 def _position(call: Call, x: Value) -> Value:
     type, axis = "ARG_MAX" if call.type == "ArgMax" else "ARG_MIN", call.axis(x, 0)
-    shape = (*x.shape[:axis], *[1] * bool(call.get("keepdims", 1)), *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], *([1] if call.get("keepdims", 1) else []), *x.shape[axis + 1 :])
     return call.draft.reshape(call.draft.apply(type, x, ints(axis), dtype="int64", output_type=2), shape)
 
 

@@ -1,26 +1,27 @@
-"""Walks ONNX's protobuf messages in place. The protobuf library would copy every weight to parse them."""
+"""ONNX's protobuf messages: their field numbers, and the tensors and attributes in them."""
 
 from __future__ import annotations
 
 import os
-import struct
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional
 
 import numpy as np
 
 from ..errors import ModelError
 from ..graph import ITEM_BYTES, PAIRED, SIGNED, UNKNOWN, Constant, Tensor, constant
-from .checked import MAX_KNOWN_VALUES, MAX_RANK
+from ..resolve import MAX_RANK
+from .checked import MAX_KNOWN_VALUES
+from .protobuf import Damaged, Message
 
 DTYPES = {
     **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string", 9: "bool"},
     **{10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16"},
     **{17: "float8_e4m3fn", 19: "float8_e5m2", 21: "uint4", 22: "int4"},
 }
-VARINT, LENGTH_DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
-MAX_FIELDS = 500_000  # in one message; a graph has one for each node, weight and annotation
+
+TYPE_CODES = {name: code for code, name in DTYPES.items()}
+DAMAGED = "it is a damaged or incomplete ONNX file\n  Copy or export it again."
 
 # Field numbers, from onnx.proto.
 MODEL_IR_VERSION, MODEL_GRAPH, MODEL_OPSET, MODEL_FUNCTION = 1, 7, 8, 25
@@ -32,96 +33,6 @@ ATTRIBUTE_NAME, ATTRIBUTE_TYPE, ATTRIBUTE_REFERENCE = 1, 20, 21
 FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(1, 9)
 TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW, TENSOR_EXTERNAL, TENSOR_LOCATION = 1, 2, 8, 9, 13, 14
 _TYPED_DATA = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}  # any other type is in 5
-
-
-class Damaged(Exception):
-    """The bytes are not the message that they should be."""
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return (value + 2**63) % 2**64 - 2**63, at
-    raise Damaged
-
-
-def fields(data: memoryview) -> Iterator[tuple[int, int, Any]]:
-    """Each field's number, wire type and value: a number, or a view of its bytes."""
-    at, end = 0, len(data)
-    try:
-        for _ in range(MAX_FIELDS):
-            if at == end:
-                return
-            tag, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
-            kind, value = tag & 7, _FIXED_BYTES.get(tag & 7, -1)
-            if kind in (VARINT, LENGTH_DELIMITED):
-                value, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
-            if kind == VARINT:
-                yield tag >> 3, kind, value
-            elif 0 <= value <= end - at:
-                yield tag >> 3, kind, data[at : at + value]
-                at += value
-            else:
-                raise Damaged
-    except IndexError as error:
-        raise Damaged from error
-    raise ModelError(f"it has more nodes and tensors than the limit of {MAX_FIELDS:,}")
-
-
-class Message:
-    def __init__(self, data: Any = b"") -> None:
-        if isinstance(data, int):
-            raise Damaged
-        self.data = memoryview(data)
-        self._fields: dict[int, list[Any]] = {}
-        for number, _, value in fields(self.data):
-            self._fields.setdefault(number, []).append(value)
-
-    def __contains__(self, number: int) -> bool:
-        return number in self._fields
-
-    def views(self, number: int) -> list[memoryview]:
-        found = self._fields.get(number, [])
-        if any(isinstance(value, int) for value in found):
-            raise Damaged
-        return found
-
-    def messages(self, number: int) -> Iterator[Message]:
-        return map(Message, self._fields.get(number, ()))
-
-    def message(self, number: int) -> Message:
-        return next(self.messages(number), None) or Message()
-
-    def texts(self, number: int) -> list[str]:
-        return [str(view[:4096], "utf-8", "replace") for view in self.views(number)]
-
-    def text(self, number: int) -> str:
-        return "".join(self.texts(number)[-1:])
-
-    def ints(self, number: int) -> list[int]:
-        """Whether they are packed or not."""
-        found = []
-        for value in self._fields.get(number, ()):
-            at = 0
-            if isinstance(value, int):
-                found.append(value)
-            elif len(value) > 10 * MAX_FIELDS or (len(value) and value[-1] >= 0x80):
-                raise Damaged
-            while not isinstance(value, int) and at < len(value):
-                item, at = _varint(value, at)
-                found.append(item)
-        return found
-
-    def integer(self, number: int) -> int:
-        return (self.ints(number) or [0])[-1]
-
-    def floats(self, number: int) -> list[float]:
-        packed = b"".join(view[: 4 * MAX_FIELDS] for view in self.views(number))
-        return list(struct.unpack_from(f"<{len(packed) // 4}f", packed))
 
 
 def dtype_of(code: int) -> str:

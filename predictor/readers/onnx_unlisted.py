@@ -11,11 +11,11 @@ from ..operators import OPERATORS
 from ..variants import with_checksum
 from . import onnx_proto as proto
 from .onnx_operators import Call
-from .onnx_proto import Message
+from .onnx_proto import TYPE_CODES
+from .protobuf import Message
 
 _LARGEST_NODE_BYTES = 1 << 20
 _MOST_SETTINGS = 4  # floats in one attribute, such as the scales of an image's axes
-_CODES = {name: code for code, name in proto.DTYPES.items()}
 
 
 def unlisted(
@@ -67,7 +67,7 @@ def _inferred(call: Call, node: Message, operands: list[Any], opset: int) -> lis
             onnx.defs.get_schema(call.type, opset, node.text(proto.NODE_DOMAIN)),
             onnx.NodeProto.FromString(bytes(node.data)),
             {
-                name: onnx.helper.make_tensor_type_proto(_CODES[proto.type_in_file(t)], t.shape)
+                name: onnx.helper.make_tensor_type_proto(TYPE_CODES[proto.type_in_file(t)], t.shape)
                 for name, t in named.items()
             },
             {name: onnx.numpy_helper.from_array(t.values) for name, t in named.items() if t.is_known},

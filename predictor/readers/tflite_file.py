@@ -12,7 +12,7 @@ from flatbuffers.number_types import Int32Flags
 
 from ..errors import ModelError
 from ..graph import NO_ID, UNKNOWN_FORM, Constant, Graph, Node, Operation, Port, Quantization, Tensor
-from ..resolve import MAX_STEPS, MISFITS, replanned, resolve, with_computed_shapes
+from ..resolve import MAX_RANK, MAX_STEPS, MISFITS, replanned, resolve, with_computed_shapes
 from .request import Request
 from .tflite_options import (
     BLOCK_SIZE_FIELD,
@@ -29,7 +29,6 @@ from .tflite_options import (
 from .tflite_variants import with_variants
 
 _BUILTIN_CODE_SLOT = 10  # of the fourth field of an operator code
-MAX_RANK = 16  # the runtime's own kernels stop at 8
 _MOST_METADATA = 1000
 
 

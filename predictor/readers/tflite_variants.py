@@ -61,7 +61,8 @@ def _options(op: Operation) -> Iterator[str]:
         yield "beta other than 1"
     if op.type == "UNIDIRECTIONAL_SEQUENCE_LSTM":
         yield from (name for name, index in _LSTM_PARTS.items() if operand(op.inputs, index))
-        yield from ["coupled gates"] * (op.inputs[1] is None)
+        if op.inputs[1] is None:
+            yield "coupled gates"
 
 
 def _types(op: Operation, row: Operator) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from host.pages.charts import Axis, Point, Series, chart
@@ -13,18 +14,8 @@ from predictor import Predictor
 _MOST_PAIRS = 2000  # more only hide one another
 
 
-def entry(evidence: object, *path: str) -> Any:
-    for key in path:
-        evidence = evidence.get(key) if isinstance(evidence, dict) else None
-    return evidence
-
-
-def is_amount(value: Any) -> bool:
-    return type(value) in (int, float) and value >= 0
-
-
-def _shown(value: Any, form: Callable[[Any], str]) -> str | None:
-    return form(value) if is_amount(value) else None
+def _shown(value: float | None, form: Callable[[Any], str]) -> str | None:
+    return None if value is None else form(value)
 
 
 def _is_pair(value: Any) -> bool:
@@ -36,25 +27,25 @@ def _words(value: Any) -> str | None:
 
 
 def conditions(predictor: Predictor) -> Html:
-    target, known = predictor.target, predictor.evidence.get
-    temperatures = entry(predictor.evidence, "temperature_c")
+    target, known, amount = predictor.target, predictor.noted, predictor.noted_amount
+    temperatures = known("temperature_c")
     described = {
         "Board": target.board,
         "Processor": ", ".join(filter(None, (target.cpu, target.arch))),
         "Top frequency": _shown(target.max_frequency_khz, lambda khz: f"{khz / 1000:.0f} MHz"),
         "Power mode": target.power_mode,
         "Governor": _words(known("governor")),
-        "Memory": _shown(known("memory_bytes"), format_bytes),
+        "Memory": _shown(amount("memory_bytes"), format_bytes),
         "Runtime": f"{target.package or target.runtime} {target.runtime_version}",
         "Settings": ", ".join(f"{name}={value}" for name, value in target.settings.items()),
         "Threads": target.threads,
         "Cores": ", ".join(map(str, target.cores)),
         "Last swept": (_words(known("swept_at")) or "").replace("T", " ").replace("+00:00", " UTC"),
-        "Swept for": _shown(known("swept_s"), format_duration),
+        "Swept for": _shown(amount("swept_s"), format_duration),
         "Adapted from": _words(known("adapted_from")),
         "Temperature": "{:.0f} to {:.0f} °C".format(*temperatures) if _is_pair(temperatures) else None,
-        "Batches throttled": _shown(known("throttled_share"), "{:.0%}".format),
-        "Batches in a slow phase": _shown(known("slow_share"), "{:.0%}".format),
+        "Batches throttled": _shown(amount("throttled_share"), "{:.0%}".format),
+        "Batches in a slow phase": _shown(amount("slow_share"), "{:.0%}".format),
         "When hot": _shown(predictor.hot_slowdown, "{:.2f} times as long".format),
         "Cost of one call": format_ms(predictor.context.invoke_ms),
     }
@@ -62,17 +53,17 @@ def conditions(predictor: Predictor) -> Html:
 
 
 def accuracy(predictor: Predictor) -> Html:
-    networks = entry(predictor.evidence, "networks")
+    networks = partial(predictor.noted_amount, "networks")
     headline = {
-        "Unseen networks within 10%": _shown(entry(networks, "hits"), "{:.0%}".format),
-        "Their mean error": _shown(entry(networks, "mean_error"), "{:.1%}".format),
+        "Unseen networks within 10%": _shown(networks("hits"), "{:.0%}".format),
+        "Their mean error": _shown(networks("mean_error"), "{:.1%}".format),
     }
     counts = {
         "Kernel families": f"{len(predictor.kernels):,}",
         "Samples": f"{sum(model.samples for model in predictor.kernels.values()):,}",
     }
-    shown = {**(headline if entry(networks, "count") else {}), **counts}
-    plots = [plot for kind in ("networks", "kernels") if (plot := _agreement(kind, entry(predictor.evidence, kind)))]
+    shown = {**(headline if networks("count") else {}), **counts}
+    plots = [plot for kind in ("networks", "kernels") if (plot := _agreement(kind, predictor))]
     lead = "These were held out of the fit." if plots else "The file holds no held-out results."
     return section(
         "Predicted against measured",
@@ -82,8 +73,8 @@ def accuracy(predictor: Predictor) -> Html:
     )
 
 
-def _agreement(kind: str, results: object) -> Html | None:
-    listed = entry(results, "pairs_ms")
+def _agreement(kind: str, predictor: Predictor) -> Html | None:
+    listed, amount = predictor.noted(kind, "pairs_ms"), partial(predictor.noted_amount, kind)
     pairs = [p for p in listed[:_MOST_PAIRS] if _is_pair(p) and min(p) > 1e-9] if isinstance(listed, list) else []
     if not pairs:
         return None
@@ -95,9 +86,9 @@ def _agreement(kind: str, results: object) -> Html | None:
         Series("further off", [p for p in points if abs(p.y / p.x - 1) > 0.1], colour="c1"),
     ]
     scores = (
-        _shown(entry(results, "count"), f"{{:,}} {kind}".format),
-        _shown(entry(results, "hits"), "{:.0%} within 10% or 3 µs".format),
-        _shown(entry(results, "mean_error"), "mean error {:.1%}".format),
+        _shown(amount("count"), f"{{:,}} {kind}".format),
+        _shown(amount("hits"), "{:.0%} within 10% or 3 µs".format),
+        _shown(amount("mean_error"), "mean error {:.1%}".format),
         f"{len(pairs):,} shown",
     )
     axes = Axis("measured (ms)", log=True), Axis("predicted (ms)", log=True)

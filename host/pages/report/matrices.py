@@ -5,33 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from host.pages.layers import chain_text, saving_text
 from host.pages.markup import Html, folded, grid, note, section, table, tag
-from host.pages.report.evidence import entry, is_amount
 from predictor import Predictor
 from predictor.fusion import FUSED, NOT_FUSED, UNDECIDED, FusionRule
 from predictor.operators import operator_in, precision_in
 
 _MARKS = {FUSED: ("●", "good"), NOT_FUSED: ("○", "muted"), UNDECIDED: ("?", "warn")}
-_FORMS = {"shared": ", with a second reader", "option": ", as its own option", "gated": ", gating its own input"}
 # A matrix grows with the square of its sides. A sweep fills a third of this; the rest would go in the list.
 _LONGEST_SIDE = 60
 _PRECISIONS = ("float32", "int8", "uint8", "int16", "dynamic")
 _MAIN_OPERATORS = 14
 
 
-def _saving(rule: FusionRule) -> str:
-    return "{1:.0%} ({0:.0%} to {2:.0%})".format(*rule.saving) if rule.saving else ""
-
-
-def _chain(rule: FusionRule) -> str:
-    return " → ".join(map(operator_in, rule.pattern)) + _FORMS.get(rule.form, "")
-
-
 def _mark(rule: FusionRule | None) -> Html | None:
     if rule is None:
         return None
     sign, tone = _MARKS[rule.verdict]
-    tip = f"{_chain(rule)}: {rule.verdict}" + (f", saving {_saving(rule)}" if rule.saving else "")
+    tip = f"{chain_text(rule, ' → ')}: {rule.verdict}" + (f", saving {saving_text(rule)}" if rule.saving else "")
     return tag("span", sign, class_=tone, title=tip)
 
 
@@ -62,7 +53,7 @@ def fusions(predictor: Predictor) -> Html:
         if len(rule.pattern) == 2 and rule.form == "chain":
             pairs.setdefault(precision_in(rule.pattern[0]), []).append(rule)
     rows = (
-        (_chain(rule), precision_in(rule.pattern[0]), [_mark(rule), " ", rule.verdict], _saving(rule))
+        (chain_text(rule, " → "), precision_in(rule.pattern[0]), [_mark(rule), " ", rule.verdict], saving_text(rule))
         for rule in sorted(predictor.fusions, key=lambda rule: rule.verdict != FUSED)
     )
     matrices = [_matrix(precision, rules) for precision, rules in sorted(pairs.items(), key=lambda p: -len(p[1]))]
@@ -80,20 +71,20 @@ def fusions(predictor: Predictor) -> Html:
 
 
 def coverage(predictor: Predictor) -> Html:
-    listed = entry(predictor.evidence, "unsupported")
+    listed = predictor.noted("unsupported")
     unsupported = {name for name in listed if isinstance(name, str)} if isinstance(listed, list) else set()
     cells: dict[str, dict[str, Html]] = {}
     shares: dict[str, float] = defaultdict(float)
     for name in sorted({*predictor.kernels, *unsupported}):
         operator, _, precision = name.rpartition("/")
-        model, share = predictor.kernels.get(name), entry(predictor.evidence, "shares", name)
+        model, share = predictor.kernels.get(name), predictor.noted_amount("shares", name)
         cell = tag("span", "does not run", class_="muted")
         if model is not None and model.corrected_only:  # it has no fit whose error could be measured
             cell = tag("span", "timed layers only", class_="muted")
         elif model is not None:
             error = tag("span", f"{model.error:.0%}", class_="warn" if model.error > 0.1 else None)
             cell = tag("span", error, tag("small", f" ({model.samples:,})", class_="muted"))
-            shares[operator] += share if is_amount(share) else model.samples * 1e-9
+            shares[operator] += share or model.samples * 1e-9
         cells.setdefault(operator, {})[precision] = cell
     columns = [name for name in _PRECISIONS if any(name in each for each in cells.values())]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from host.pages.charts import COLOURS, Axis, Point, Series, chart, legend
-from host.pages.layers import KERNEL_HEADER, counted, kernel_cells, short_name, spills, time_cells
+from host.pages.layers import KERNEL_HEADER, counted, interval_text, kernel_cells, short_name, spills, time_cells
 from host.pages.markup import Html, figures, folded, note, section, table, tag
 from host.system.terminal import format_bytes, format_ms
 from predictor import Kernel, Memory, Prediction, Predictor
@@ -30,7 +30,7 @@ def model_section(predictor: Predictor, name: str, found: Prediction | str, on_c
     memory, spans = found.memory(on_chip_bytes), _spans(found)
     headline = {
         "At least" if found.unmeasured else "Latency": format_ms(found.latency_ms),
-        "90% interval": not found.unmeasured and f"{format_ms(found.low_ms)[:-3]} to {format_ms(found.high_ms)}",
+        "90% interval": not found.unmeasured and interval_text(found.low_ms, found.high_ms),
         "When hot": found.hot_ms and not found.unmeasured and format_ms(found.hot_ms),
         "Weights": format_bytes(memory.weight_bytes),
         "Peak activations": format_bytes(memory.peak_bytes),

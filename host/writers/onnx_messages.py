@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from host.writers import Unwritable
 from predictor.graph import Shape
 from predictor.readers import onnx_proto as proto
+from predictor.readers.onnx_proto import TYPE_CODES
+from predictor.readers.protobuf import field, header, repeated
 from protocol import Piece, piece_bytes
-
-CODES = {name: code for code, name in proto.DTYPES.items()}
 
 
 class Node(NamedTuple):
@@ -22,33 +22,8 @@ class Node(NamedTuple):
     domain: str = ""
 
 
-def varint(value: int) -> bytes:
-    value %= 2**64
-    groups = bytearray()
-    while value > 0x7F:
-        groups.append(value & 0x7F | 0x80)
-        value >>= 7
-    groups.append(value)
-    return bytes(groups)
-
-
-def field(number: int, value: int | str | bytes) -> bytes:
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    data = value.encode() if isinstance(value, str) else value
-    return _header(number, len(data)) + data
-
-
 def nested(number: int, pieces: list[Piece]) -> list[Piece]:
-    return [_header(number, sum(map(piece_bytes, pieces))), *pieces]
-
-
-def _header(number: int, length: int) -> bytes:
-    return varint(number << 3 | proto.LENGTH_DELIMITED) + varint(length)
-
-
-def repeated(number: int, values: Iterable[int | str | bytes]) -> bytes:
-    return b"".join(field(number, value) for value in values)
+    return [header(number, sum(map(piece_bytes, pieces))), *pieces]
 
 
 def attribute(name: str, value: Any) -> bytes:
@@ -69,9 +44,9 @@ def node(type: str, inputs: Iterable[str], outputs: Iterable[str], attributes: I
 
 
 def _code(dtype: str) -> int:
-    if dtype not in CODES:
+    if dtype not in TYPE_CODES:
         raise Unwritable(f"lathost cannot write the type {dtype} as ONNX")
-    return CODES[dtype]
+    return TYPE_CODES[dtype]
 
 
 def value_info(name: str, dtype: str, shape: Shape) -> bytes:
