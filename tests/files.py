@@ -14,8 +14,8 @@ def write_model(graph, model_format):
     return backend_for(model_format).write(graph)
 
 
-def graph_job(graph, model_format, **bursts):
-    return backend_for(model_format).job(graph, **bursts)
+def graph_job(graph, model_format, *burst, **named):
+    return backend_for(model_format).job(graph, *burst, **named)
 
 
 def lower(graph, target, rules=()):

@@ -10,6 +10,7 @@ from known import block, known_predictor, lathost, save
 from onnx_models import onnx_of
 
 from host import cli
+from host.system.units import size_bytes
 from predictor import ModelError, Network
 
 
@@ -71,3 +72,11 @@ def test_a_model_over_two_gigabytes_is_told_the_limit(tmp_path, capsys):
         file.truncate(file.tell() + 2**31)
     status, _, err = lathost(capsys, "bench", tmp_path / "huge.onnx")
     assert status == 1 and "limit of 2 GiB" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("500", 500), ("2KB", 2000), ("2 kib", 2048), ("2K", 2048), ("1.5MB", 1_500_000), ("1G", 1 << 30)],
+)
+def test_a_size_has_one_meaning(text, size):
+    assert size_bytes(text) == size

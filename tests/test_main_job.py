@@ -1,6 +1,7 @@
 """Sweep, fit, predict, bench and validate, as commands, on the real runtime."""
 
 import json
+import os
 import shutil
 import signal
 import sqlite3
@@ -74,6 +75,16 @@ def test_a_sweep_does_not_overwrite_a_model_or_another_targets_predictor(lathost
         before = Path(name).read_bytes()
         code, _, err = lathost("sweep", "-o", name, "--budget", "2s", "--fresh")
         assert code == 1 and message in err and Path(name).read_bytes() == before
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="this machine has one core")
+def test_two_threads_are_a_target_of_their_own(lathost):
+    sweep = "sweep", "--threads", 2, "--precision", "float32", "--budget", "8s"
+    assert lathost(*sweep)[0] == 1  # predictor.json is for one thread
+    assert lathost(*sweep, "-o", "two.json")[0] == 0
+    two = Predictor.load("two.json")
+    assert (two.target.threads, len(set(two.target.cores))) == (2, 2)
+    assert two.predict("model.tflite").latency_ms > 0
 
 
 def test_a_dead_agent_is_a_short_error(lathost):

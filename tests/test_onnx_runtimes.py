@@ -22,6 +22,7 @@ from host.sweeping.sampler import work_of
 from host.workspace.trials import KERNEL, Pace, Round, Trial
 from host.writers import Unwritable
 from predictor import Network, Predictor, Target, read_model
+from predictor.target import stored_target
 from protocol import Job, RuntimeOptions
 from tests.files import families, graph_job, lower
 
@@ -180,14 +181,30 @@ def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
     assert sample.ms == pytest.approx(5 * subject(conv, "CONV_2D/float32").outputs[0].size / 1e6, rel=0.03)
 
 
-def test_a_short_sweep_of_onnx_runtime_predicts_and_extends(tmp_path, capsys):
-    output, model = tmp_path / "ort.json", tmp_path / "model.onnx"
+def test_an_unknown_runtime_keeps_the_files_layout_unless_it_says_otherwise():
+    net, unknown = Network(), Target(runtime="vendor", model_format="onnx")
+    graph = net.graph(net.conv(net.input(1, 40, 40, 32), 16))
+    kept, moved = (operators(lower(graph, replace(unknown, channels_last=said))) for said in (False, True))
+    assert (kept, moved) == (["CONV_2D"], ["REORDER", "CONV_2D", "REORDER"])
+
+
+def test_a_target_stored_before_runtimes_stated_their_layout_keeps_the_one_it_was_swept_with():
+    facts = {"runtime": "vendor", "model_format": "onnx", "cores": []}
+    assert stored_target(facts).channels_last and not stored_target({**facts, "channels_last": False}).channels_last
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_short_sweep_predicts_extends_and_validates(tmp_path, capsys, runtime):
+    """How near the prediction comes depends on the clock, so test_recorded_accuracy.py bounds that."""
+    output, model = tmp_path / "predictor.json", tmp_path / "model.onnx"
     onnx.save(block(), model)
     common = ["-o", str(output), "--workspace", str(tmp_path / "workspace")]
-    assert cli.run(["sweep", "--runtime", "onnxruntime", "--budget", "12s", "--precision", "float32", *common]) == 0
+    assert cli.run(["sweep", "--runtime", runtime, "--precision", "float32", "--budget", "12s", *common]) == 0
     assert cli.run(["sweep", *common, "--for", str(model)]) == 0
-    assert Predictor.load(output).target.model_format == "onnx"
+    predictor = Predictor.load(output)
+    assert predictor.target.runtime == runtime and predictor.kernels["CONV_2D/float32"].samples >= 4
     capsys.readouterr()
     assert cli.run(["validate", str(output), str(model), "--json"]) == 0
     (row,) = json.loads(capsys.readouterr().out)["models"]
-    assert 0.2 < row["predicted_ms"] / row["measured_ms"] < 5
+    assert row["predicted_ms"] == pytest.approx(predictor.predict(model).latency_ms, rel=1e-3)
+    assert row["measured_ms"] > 0

@@ -82,6 +82,18 @@ def test_an_interrupted_sweep_resumes_a_finished_one_grows_and_fresh_starts_anew
     assert stored(first) == grown > stored(fresh) > 0
 
 
+def test_a_seed_repeats_a_sweeps_kernels_but_never_within_one_workspace(tmp_path):
+    def drawn(folder, seed):
+        with open_database(tmp_path / folder) as connection:
+            (before,) = connection.execute("SELECT count(*) FROM trials").fetchone()
+            sweep(bench_of(SimulatedDevice(load_s=0.015), connection), 15, FLOAT, seed=seed)
+            return set(connection.execute("SELECT graphs FROM trials WHERE role = ? AND id > ?", (KERNEL, before)))
+
+    first = drawn("first", 7)
+    assert len(drawn("again", 7) & first) > 0.9 * len(first)
+    assert all(len(drawn(*other) & first) < 0.1 * len(first) for other in (("other", 8), ("first", 7)))
+
+
 def test_a_device_that_has_changed_speed_is_not_mixed_with_its_earlier_samples(connection):
     sweep(bench_of(SimulatedDevice(load_s=0.04), connection), 5, FLOAT)
     slower = SimulatedDevice(lambda graph: 1.5 * graph_ms(graph), load_s=0.04)

@@ -5,12 +5,14 @@ import shutil
 from dataclasses import replace
 from statistics import mean
 
+import numpy as np
 import pytest
 from simulated import graph_ms
 
 from host import cli
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
 from host.fitting.priors import fit_from_priors
+from host.fitting.whole_models import Guesses, WholeModelFit
 from host.scoring.latency import score
 from host.workspace import find_series, open_database
 from host.workspace.trials import KERNEL
@@ -61,6 +63,18 @@ def test_whole_models_predict_others_at_any_speed_and_despite_a_wrong_row(speed)
         found = Predictor.from_json(fit_from_priors(graphs[:30], times, Target()).to_json()).predict_many(graphs[30:])
         errors.append(mean(abs(each.latency_ms / graph_ms(each.graph) / speed - 1) for each in found))
     assert errors[0] < 0.05 and errors[1] < errors[0] + 0.005
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_fitter_finds_each_parts_factor_from_sums_and_leaves_an_unseen_part_with_its_kin(seed):
+    draw = np.random.default_rng(seed)
+    guessed, factors = draw.lognormal(0, 1.5, (60, 4)), 10 ** draw.uniform(-2, 2) * draw.lognormal(0, 0.5, 4)
+    guessed[:, 3] = 0
+    effects = [{("own", 0): 1.0}, {("own", 1): 1.0}, {("kin",): 1.0}, {("kin",): 1.0, ("own", 3): 0.3}]
+    fit = WholeModelFit({"all": Guesses(guessed, effects)}, guessed @ factors)
+    assert fit.factors("all") == pytest.approx(factors[[0, 1, 2, 2]], rel=0.005)
+    seen, unseen = (fit.doubt("all", np.eye(4)[part]) for part in (2, 3))
+    assert seen < 0.01 and unseen == pytest.approx(0.3, rel=0.05)
 
 
 def test_the_stated_error_and_interval_hold_for_noisy_times():
@@ -163,6 +177,21 @@ def test_a_precision_that_no_row_has_is_less_sure_after_adapting(both_precisions
     adapted = adapt_to_models(both_precisions, graphs, [*map(other_ms, graphs)], Target())
     timed, untimed = (adapted.predict(stack(120, precision)) for precision in ("float32", "int8"))
     assert untimed.high_ms / untimed.latency_ms - 1 > 2 * (timed.high_ms / timed.latency_ms - 1)
+
+
+def test_a_slow_path_is_carried_to_a_like_device_and_not_to_an_unlike_one(both_precisions):
+    net, graphs = Network(), [stack(seed) for seed in range(100, 112)]
+    pooling = net.graph(net.max_pool(net.input(1, 64, 64, 64)))
+    slow_pools = fit_from_priors([pooling], [100 * graph_ms(graphs[0])], Target()).kernels
+    base = replace(both_precisions, kernels={**both_precisions.kernels, **slow_pools})
+    slow_ms, draw = base.predict(pooling).latency_ms, random.Random(0)
+
+    def adapted_ms(scatter):
+        times = [graph_ms(graph) * draw.lognormvariate(0, scatter) for graph in graphs]
+        return adapt_to_models(base, graphs, times, Target()).predict(pooling).latency_ms
+
+    assert adapted_ms(0) == pytest.approx(slow_ms, rel=0.1)
+    assert adapted_ms(0.4) < slow_ms / 5
 
 
 def test_adapting_to_a_sweep_undoes_a_wrong_speed_and_keeps_what_the_sweep_lacks(swept):

@@ -77,9 +77,9 @@ class Source:
     largest_work: float = 0.0
 
     def graphs(self, draw: Draw) -> Iterator[tuple[Graph, ...]]:
-        return (
-            self.family.samples(draw) if self.family else ((random_stack(draw, self.name),) for _ in itertools.count())
-        )
+        if self.family:
+            return self.family.samples(draw)
+        return ((random_stack(draw, self.name),) for _ in itertools.count())
 
     def cost_s(self, work: float) -> float:
         return self.least_s + work * self.timed_s / self.timed_work if self.timed_work else self.least_s * 2
@@ -105,7 +105,7 @@ class Sampler:
         seed: int,
     ) -> None:
         """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
-        self._draw, self._budget_s, self._job_s = Draw(seed), budget_s, job_s
+        self._budget_s, self._job_s = budget_s, job_s
         self.minds_computed_shapes = False  # if so, some trials are made part of a model that computes one
         self._most_bytes = most_bytes(memory_bytes)
         self._kernels = [
@@ -115,6 +115,8 @@ class Sampler:
         self._fewest = _FEWEST_KERNELS // (2 if is_scarce(backend, budget_s, job_s) else 1)
         shares = backend.network_shares(precisions)
         self._networks = [Source(NETWORK, name, share, least_s=job_s * 10) for name, share in shares.items()]
+        # The device decides in which order the sources come, so each has random numbers of its own.
+        self._draws = {source.name: Draw(f"{seed} {source.name}") for source in self._kernels + self._networks}
         self._rebalance()
 
     def steer(self, predictor: Predictor) -> None:
@@ -162,14 +164,14 @@ class Sampler:
         if source.role == KERNEL:  # a family with little time does better with many small samples than one large
             usual_s = max(min(usual_s, source.weight * self._budget_s / 60), 3 * source.least_s)
         most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
-        candidates = []
-        for graphs in itertools.islice(source.graphs(self._draw), _MOST_TRIES):
-            if self.minds_computed_shapes and self._draw.chance(_COMPUTED_SHAPES_SHARE):
+        candidates, draw = [], self._draws[source.name]
+        for graphs in itertools.islice(source.graphs(draw), _MOST_TRIES):
+            if self.minds_computed_shapes and draw.chance(_COMPUTED_SHAPES_SHARE):
                 graphs = tuple(map(with_computed_shapes, graphs))
             work = sum(map(work_of, graphs))
             candidate = Candidate(Trial(source.role, source.name, graphs), source.cost_s(work), source, work)
             fits = bytes_needed(graphs[0]) <= self._most_bytes and work <= most_work and candidate.cost_s <= most_s
-            if fits and self._draw.chance(usual_s / candidate.cost_s * self._need(source, candidate.trial)):
+            if fits and draw.chance(usual_s / candidate.cost_s * self._need(source, candidate.trial)):
                 return candidate
             candidates.append(candidate)
         return min(candidates, key=lambda each: each.work)
