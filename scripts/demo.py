@@ -5,7 +5,7 @@ Any arguments go to `lathost sweep`, for example `--budget 1m`.
 
 import sys
 
-from environments import environment, run
+from installing.environments import environment, run
 
 if __name__ == "__main__":
     if sys.version_info < (3, 10):

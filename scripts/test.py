@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from environments import environment, run
+from installing.environments import environment, run
 
 # Tests that need one of these programs skip without it. Each is given with its Debian package.
 PROGRAMS = {"chromium": "chromium", "node": "nodejs", "ip": "iproute2", "gcc": "gcc", "git": "git"}

@@ -203,11 +203,10 @@ def test_export_holds_every_kernel_and_no_formula(swept, tmp_path):
     assert not any(cell.startswith(("=", "+", "-", "@")) or ";" in cell for row in rows for cell in row.values())
 
 
-def test_phone_blocks_and_networks_are_predicted_from_a_few(corpus, monkeypatch, pytestconfig):
-    monkeypatch.syspath_prepend(pytestconfig.rootpath / "scripts")
-    import phone_data
-    import phones
+def test_phone_blocks_and_networks_are_predicted_from_a_few(corpus):
+    from scripts.benchmarks import phones
+    from scripts.benchmarks.helpers import phone_data
 
-    hits, *_ = phones.over_splits("test", phone_data.blocks(corpus / "data", "pixel6"), 50, 1)[0]
-    _, error, *_ = phones.over_splits("test", phone_data.networks(corpus / "data")["Pixel_3a_0"], 20, 1)[0]
+    hits, *_ = phones.over_splits("test", phone_data.blocks("pixel6"), 50, 1)[0]
+    _, error, *_ = phones.over_splits("test", phone_data.networks()["Pixel_3a_0"], 20, 1)[0]
     assert hits > 0.95 and error < 0.1

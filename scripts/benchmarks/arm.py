@@ -1,31 +1,41 @@
 """Runs the bundled agent on Debian's aarch64 Python with the real aarch64 wheels under qemu, and sweeps it.
 
-It shows that the agent works on ARM; the timings mean nothing. It needs a Debian host with qemu-user, and changes
-nothing outside FOLDER, where the downloads are kept for the next run.
-
-    python scripts/qemu_agent.py FOLDER [--runtime-package tflite-runtime] [--budget 40s]
+It shows that the agent works on ARM; the timings mean nothing. It needs a Debian host with qemu-user, and installs
+nothing outside its own folder.
 """
 
+from __future__ import annotations
+
 import argparse
-import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-from agents import RunningAgent, lathost
-
 from host.devices.bundle import bundle
+from host.system.errors import UserError
+from host.system.terminal import say
+from predictor import Predictor
+from scripts.benchmarks.common import options
+from scripts.benchmarks.common.devices import running_agents
+from scripts.benchmarks.common.processes import start_lathost
+from scripts.benchmarks.common.tables import Table, yes_or_no
 
+PACKAGES = ("ai-edge-litert", "tflite-runtime")
+BUDGET_S = 30
 # LiteRT reads this to choose its kernels, and crashes on the x86 text that qemu would pass through.
 CPUINFO = (
     "processor\t: {}\nBogoMIPS\t: 108.00\nFeatures\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\n"
     "CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd08\nCPU revision\t: 3\n\n"
 )
 PLATFORMS = ("manylinux2014", "manylinux_2_27", "manylinux_2_28", "manylinux_2_34")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--runtime-package", action="append", choices=PACKAGES, help="only this one (default: both)")
+    options.add_keep(parser, "the downloads for the next run")
+    options.add_budget(parser, f"{BUDGET_S}s")
 
 
 def make_sysroot(folder: Path) -> Path:
@@ -67,27 +77,32 @@ def make_python(folder: Path, sysroot: Path, package: str) -> Path:
     return python
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--runtime-package", choices=("ai-edge-litert", "tflite-runtime"), default="ai-edge-litert")
-    parser.add_argument("--budget", default="40s")
-    args = parser.parse_args()
-    folder = args.folder.resolve()
-    python = make_python(folder, make_sysroot(folder), args.runtime_package)
-    agent_file, state, output = folder / "agent.pyz", folder / "state", folder / f"{args.runtime_package}.json"
+def sweep_under(python: Path, args: argparse.Namespace) -> Predictor | None:
+    """None if the sweep failed."""
+    folder = args.scratch / f"sweep-{python.name}"
+    folder.mkdir()
+    agent_file, output = folder / "agent.pyz", folder / "predictor.json"
     agent_file.write_bytes(bundle())
-    subprocess.run([python, agent_file, "--check", "--state", state, "--bind", "127.0.0.1"], check=True)
-
-    with RunningAgent(state, launcher=(python, agent_file), cwd=folder) as agent:
-        os.environ["LATHOST_PAIRING_CODE"] = agent.code
-        options = ["--budget", args.budget, "--fresh", "--workspace", folder / "workspace", "-o", output]
-        sweep = lathost("sweep", agent.spec, *options)
-    print(sweep.stderr, sweep.stdout, sep="")
-    if sweep.returncode == 0:
-        print(json.dumps(json.loads(output.read_text())["target"], indent=2))
-    return sweep.returncode
+    subprocess.run([python, agent_file, "--check", "--state", folder / "state", "--bind", "127.0.0.1"], check=True)
+    with running_agents(launcher=(python, agent_file), cwd=folder) as (agent,):
+        budget = f"--budget={args.budget or BUDGET_S}s"
+        status = start_lathost("sweep", agent.spec, budget, "--workspace", folder / "workspace", "-o", output).wait()
+    return None if status else Predictor.load(output)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def sweeps(args: argparse.Namespace) -> Table:
+    if not shutil.which("qemu-aarch64"):
+        raise UserError("qemu-aarch64 is not on the PATH", "Install it: apt-get install qemu-user")
+    folder = options.kept_folder(args)
+    sysroot = make_sysroot(folder)
+    table = Table(("Runtime", "Version", "The sweep completes"))
+    for package in args.runtime_package or PACKAGES:
+        predictor = sweep_under(make_python(folder, sysroot, package), args)
+        if predictor:
+            say(f"Swept {predictor.target}, on {predictor.target.arch}.")
+        table.add(package, predictor.target.runtime_version if predictor else "", yes_or_no(predictor is not None))
+        table.require(predictor is not None, f"a sweep of {package} completes")
+    return table
+
+
+PARTS = {"sweeps": sweeps}

@@ -23,14 +23,13 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from environments import environment
-
 from host.catalog import subject
 from host.workspace import Series
 from host.workspace.trials import KERNEL, with_clean_rounds
 from predictor import Graph, Predictor
 from predictor.graph import Operation, Shape
 from predictor.operators import precision
+from scripts.installing.environments import environment
 
 DEFAULT_ENVIRONMENT = Path(os.environ.get("LATHOST_PEER_ENV") or Path.home() / ".cache" / "lathost" / "nn-meter")
 PRECISIONS = ("float32", "int8", "uint8", "dynamic", "int16")

@@ -1,4 +1,4 @@
-"""What accuracy.py refits from a workspace: a FLOPs + memory-traffic line, and lathost itself from fewer samples."""
+"""What `accuracy` refits from a workspace: a FLOPs + bytes line, and lathost itself from fewer samples."""
 
 from __future__ import annotations
 

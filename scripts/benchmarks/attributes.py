@@ -6,23 +6,22 @@ be within 15% of it; one that it leaves unmeasured may take any time. It needs t
 
 from __future__ import annotations
 
+import argparse
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 
-from tests.files import families, lower
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
+from host.backends import backend_of
 from host.devices import open_device
 from host.measuring.comparing import compare_in_turns
 from host.measuring.targets import target_of
-from predictor import read_model
+from predictor import Graph, Target, read_model
+from predictor.lowering import lowering_for
 from predictor.operators import family
+from predictor.precision import PRECISIONS
 from protocol import Job, RuntimeOptions
+from scripts.benchmarks.common.tables import Table, percent
 
 TOLERANCE = 0.15
 # The constants that a body may name. A tuple is the shape of random weights.
@@ -138,25 +137,36 @@ def model_of(body: str) -> bytes:
     return model.SerializeToString()
 
 
-def main() -> int:
-    wrong = 0
+def is_priced(graph: Graph, target: Target) -> bool:
+    """Whether a sweep times all of its kernels' families, in either layout."""
+    swept = {each.name.replace("PLANAR_", "") for each in backend_of(target).families(PRECISIONS)}
+    kernels = lowering_for(target, ())(graph).nodes
+    return all(family(node.op).replace("PLANAR_", "") in swept for node in kernels)
+
+
+def spellings(_: argparse.Namespace) -> Table:
+    details = Table(("Spelling", "lathost", "Change"), labels=2)
+    priced, unmeasured = {}, {}
     with open_device() as device:
         options = device.resolve(RuntimeOptions("onnxruntime"))
         target = target_of(device, options)
-        swept = {each.name.replace("PLANAR_", "") for each in families(target=target)}
         for usual, *others in GROUPS:
-            print(usual)
+            details.add(usual, "swept")
             for body in others:
                 jobs = (Job(0, (model_of(each),), warmup_runs=2) for each in (usual, body))
                 change = compare_in_turns(device, options, *jobs).share
-                kernels = lower(read_model(model_of(body)), target).nodes
-                is_priced = all(family(node.op).replace("PLANAR_", "") in swept for node in kernels)
-                is_wrong = is_priced and abs(change) > TOLERANCE
-                wrong += is_wrong
-                verdict = "WRONG" if is_wrong else "priced" if is_priced else "unmeasured"
-                print(f"  {change:+7.0%}  {verdict:10}  {body}")
-    return int(wrong > 0)
+                changes = priced if is_priced(read_model(model_of(body)), target) else unmeasured
+                changes[body] = change
+                details.add(f"  {body}", "priced" if body in priced else "unmeasured", f"{change:+.0%}")
+    details.show("Each spelling, below the form that a sweep writes")
+
+    table = Table(("Spellings", "Count", "Against the swept form", "Target"), measured_on=[target])
+    largest = max(map(abs, priced.values()))
+    table.add("Priced as the swept form", len(priced), f"within {percent(largest)}", f"within {percent(TOLERANCE)}")
+    table.add("Left unmeasured", len(unmeasured), f"up to {1 + max(unmeasured.values()):.0f} times as long")
+    for body, change in priced.items():
+        table.require(abs(change) <= TOLERANCE, f"`{body}` within {TOLERANCE:.0%} of the swept form")
+    return table
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+PARTS = {"spellings": spellings}

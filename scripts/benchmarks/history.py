@@ -1,26 +1,26 @@
-"""Times `lathost history` on a made-up year: 20 commits a day, each checked in 50 cells.
+"""Times `lathost history` on a made-up year: 20 commits a day, each checked in 50 cells."""
 
-python scripts/history_year.py [--keep DIR]
-"""
+from __future__ import annotations
 
 import argparse
-import os
 import random
 import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from host.workspace import open_database
+from host.workspace.database import FILE_NAME
 from host.workspace.history import PERFORMANCE, REGRESSED, SIMILAR, CellName, Commit, History, LayerChange, Record
+from scripts.benchmarks.common import options
+from scripts.benchmarks.common.processes import time_lathost
+from scripts.benchmarks.common.tables import Table
 
-ROOT = Path(__file__).parents[1]
 COMMITS, MODELS, TARGETS = 365 * 20, 10, 5
 START_S, STEP_S = 1_700_000_000, 86_400 // 20
 TARGET_S = {"history": 1.0, "history --json": 1.0, "history model3": 1.0, "history --html history.html": 2.0}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_keep(parser, "the repository, its workspace and the dashboard")
 
 
 def make_commits(folder: Path) -> list[Commit]:
@@ -59,28 +59,19 @@ def fill(workspace: Path, commits: list[Commit]) -> None:
             history.record(commit, records)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--keep", type=Path, help="work in this new folder, and leave it")
-    keep, passed = parser.parse_args().keep, True
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = keep or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        fill(folder / "lathost-workspace", make_commits(folder))
-        size = (folder / "lathost-workspace" / "workspace.sqlite").stat().st_size
-        print(f"{COMMITS * MODELS * TARGETS:,} results in {size / 1e6:.0f} MB")
-        for command, target_s in TARGET_S.items():
-            seconds = []
-            for _ in range(3):
-                started, environment = time.perf_counter(), {**os.environ, "PYTHONPATH": str(ROOT)}
-                words = [sys.executable, "-m", "host", *command.split()]
-                subprocess.run(words, cwd=folder, env=environment, capture_output=True, check=True)
-                seconds.append(time.perf_counter() - started)
-            print(f"lathost {command}: {min(seconds):.2f} s (target {target_s:g})")
-            passed &= min(seconds) < target_s
-        print(f"the dashboard is {(folder / 'history.html').stat().st_size / 1e6:.2f} MB")
-    return int(not passed)
+def year(args: argparse.Namespace) -> Table:
+    folder = options.kept_folder(args)
+    workspace = folder / "lathost-workspace"
+    fill(workspace, make_commits(folder))
+    table = Table(("Step", "Time", "Target", "Writes"))
+    stored_mb = (workspace / FILE_NAME).stat().st_size / 1e6
+    table.add(f"Storing {COMMITS * MODELS * TARGETS:,} results", "", "", f"{stored_mb:.0f} MB")
+    for command, target_s in TARGET_S.items():
+        seconds = time_lathost(*command.split(), cwd=folder).seconds
+        written = f"{(folder / 'history.html').stat().st_size / 1e6:.2f} MB" if "--html" in command else ""
+        table.add(f"`lathost {command}`", f"{seconds:.1f} s", f"{target_s:g} s", written)
+        table.require(seconds < target_s, f"`lathost {command}` in {target_s:g} s")
+    return table
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+PARTS = {"year": year}

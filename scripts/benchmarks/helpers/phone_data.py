@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 from predictor import Graph, Network, Value
+from scripts.benchmarks.common import corpus
+from scripts.benchmarks.common.scores import Timings
 
-BLOCK_PHONES = ("pixel1", "pixel4", "pixel6", "xiaomi11")
+BLOCK_PHONES = {"pixel1": "Pixel 1", "pixel4": "Pixel 4", "pixel6": "Pixel 6", "xiaomi11": "Xiaomi 11"}
 _DEPENDABLE_NETWORKS = 100  # the source's layer lists of the later ones are wrong
-
-Rows = list[tuple[Graph, float]]
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def _padded(net: Network, x: Value, before: int, after: int) -> Value:
@@ -43,10 +36,10 @@ def _block(side: int, channels: int, out: int, expansion: int, stride: int, kern
     return net.graph(net.add(x, shortcut) if shortcut.shape == x.shape else x)
 
 
-def blocks(data: Path, phone: str) -> Rows:
+def blocks(phone: str) -> Timings:
     """Inverted-bottleneck blocks in float32."""
     columns = "hw", "cin", "cout", "exp", "stride", "k", "se"
-    rows = read_rows(data / "phone-blocks" / f"{phone}.csv")
+    rows = corpus.csv_rows("phone-blocks", f"{phone}.csv")
     return [(_block(*(int(row[name]) for name in columns)), float(row["ms"])) for row in rows]
 
 
@@ -68,12 +61,12 @@ def _network(layers: Iterable[dict[str, str]]) -> Graph:
     return net.graph(values[-1], precision="dynamic")
 
 
-def networks(data: Path) -> dict[str, Rows]:
+def networks() -> dict[str, Timings]:
     """By phone, random stacks of such blocks with dynamic-range weights."""
-    layers = itertools.groupby(read_rows(data / "phones-105" / "layers.csv"), lambda row: row["network"])
+    layers = itertools.groupby(corpus.csv_rows("phones-105", "layers.csv"), lambda row: row["network"])
     graphs = {number: _network(rows) for number, rows in layers if int(number) <= _DEPENDABLE_NETWORKS}
-    phones: dict[str, Rows] = {}
-    for row in read_rows(data / "phones-105" / "latency.csv"):
+    phones: dict[str, Timings] = {}
+    for row in corpus.csv_rows("phones-105", "latency.csv"):
         if row["network"] in graphs:
             phones.setdefault(row["phone"], []).append((graphs[row["network"]], float(row["ms"])))
     return phones

@@ -1,4 +1,4 @@
-"""Draws accuracy.py's figure. It needs matplotlib."""
+"""Draws the accuracy benchmark's figure. It needs matplotlib."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _STYLES = {"lathost": ("#0072b2", "o"), "nn-Meter": ("#d55e00", "^"), "FLOPs + b
 _EDGE = 0.8  # larger errors are drawn on the edge
 
 
-def plot(
+def draw(
     path: Path,
     title: str,
     pairs: Mapping[str, Sequence[tuple[float, float]]],
@@ -36,7 +36,7 @@ def plot(
     models.xaxis.set_major_formatter("{x:g}")
     models.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False)
     if curves:
-        for (name, curve), color in zip(curves.items(), ("#0072b2", "#009e73", "#cc79a7")):
+        for (name, curve), color in zip(curves.items(), ("#0072b2", "#009e73", "#cc79a7", "#e69f00")):
             times.plot(list(curve), list(curve.values()), "o-", color=color, label=name)
         times.axhline(retest_error, color="#555555", linestyle=":", label="measuring twice")
         times.set(xscale="log", xlabel="time into the sweep", ylabel="mean error", title="lathost, by sweep time")

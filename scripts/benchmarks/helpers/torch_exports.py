@@ -1,6 +1,6 @@
 """Exports MobileNetV2 and ResNet-18 from PyTorch into a folder, with both of its exporters.
 
-scripts/onnx_readers.py runs it in an environment of its own. The networks are those of host/networks/zoo.py.
+The `readers` benchmark runs it in an environment of its own. The networks are those of host/networks/zoo.py.
 """
 
 import sys

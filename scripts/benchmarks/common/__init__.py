@@ -1,0 +1,1 @@
+"""What every benchmark shares: its options, devices, models, scores and tables."""
