@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import tflite
-from simulated import SimulatedDevice, bench_of, graph_ms
-from trained import model_file
 
 from host.sweeping.sweep import sweep
 from host.tuning.judge import Data, Split
@@ -16,6 +14,8 @@ from host.tuning.search import Budget
 from host.tuning.tune import start_search
 from host.workspace import open_database
 from predictor import Network
+from tests.simulated import SimulatedDevice, bench_of, graph_ms
+from tests.trained import model_file
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 QUICK_INT8 = partial(graph_ms, speedups={"int8": 3.0})

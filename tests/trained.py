@@ -3,11 +3,11 @@
 import dataclasses
 
 import numpy as np
-from simulated import SimulatedDevice
 
 from predictor import Network
 from protocol import Fill
 from tests.files import write_model
+from tests.simulated import SimulatedDevice
 
 
 def model_file(graph, seed=0):

@@ -43,9 +43,12 @@ def main_costs(operator: str) -> dict[str, float]:
     """Of starting a kernel, of its memory traffic and of its main work."""
     main = main_term(operator) or "out"
     costs = {**_UNITS, main: 1.0 if "depth" in main.split() else _ELEMENT}
-    if row_named(operator).keeps_scale:  # it picks a few values from a constant, such as a table
-        del costs["weight_bytes"]
-    return costs
+    return {term: cost for term, cost in costs.items() if _may_cost(operator, term)}
+
+
+def _may_cost(operator: str, term: str) -> bool:
+    """An operator that only picks values reads a few of its constant's, however large that table is."""
+    return not (row_named(operator).keeps_scale and "weight_bytes" in term)
 
 
 def first_principles(operator: str, kernels: Sequence[Quantities]) -> dict[str, float]:
@@ -114,7 +117,7 @@ def _term_groups(operator: str) -> dict[str, list[str]]:
         plain = " ".join(factor.partition(":")[0] for factor in template.split())
         tiled = groups.setdefault(plain, [])
         tiled += [term for term in expand((template,)) if term.count(":") == 1 and term not in tiled]
-    return groups
+    return {plain: tiled for plain, tiled in groups.items() if _may_cost(operator, plain)}
 
 
 class PriorFit:

@@ -1,7 +1,7 @@
 """Finds what an ONNX node has that the sweep's do not. Whatever is not listed here as priced makes a variant.
 
 An attribute is priced if a rule turns it into shapes or options, if it is a constant in the arithmetic, or if
-`scripts/attributes.py` shows that it does not matter.
+`scripts/benchmarks/attributes.py` shows that it does not matter.
 """
 
 from __future__ import annotations
