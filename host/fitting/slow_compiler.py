@@ -38,7 +38,9 @@ from predictor.operators import operator_in, row_named
 from predictor.operators.row import Kind
 
 _FEWEST_NETWORKS, _MOST_MODELS = 10, 600  # of each role; the fit's time grows with the square of their number
-_SEARCHING_PASSES = 3  # a longer chain comes into question only once its first pair is known to be fused
+# A longer chain comes into question only once its first pair is fused, so the search takes several passes. A verdict of
+# fused is final, so each pass asks for a margin of this many standard errors.
+_MARGINS = (2.0, 2.0, 0.0)
 _VIEWS = "views"  # stands beside the kinds of chain, since a change of shape may be no kernel at all
 _VANISHING_DEVIATION = 0.7  # of the share of a kernel that vanishes, before anything is timed
 
@@ -76,8 +78,8 @@ def fit_packed(series: Series) -> Predictor:
     packs, pack_ms = timed_graphs(series.trials(PACK, _MOST_MODELS), ANY_PACE, nothing_known)
     passes = _Passes([*networks, *packs], [*network_ms, *pack_ms], nothing_known)
     chains = kinds_of_chain(backend_of(series.target))
-    for _ in range(_SEARCHING_PASSES):
-        passes.search(chains)
+    for margin in _MARGINS:
+        passes.search(chains, margin)
     passes.refit(lambda _: {})
 
     found = passes.found
@@ -94,7 +96,7 @@ class _Passes:
         launch_ms = float(np.quantile(measured_ms / np.diff(prior.kernels.bounds), 0.05))
         self.found = replace(prior.predictor(self.fit), context=Context(launch_ms=launch_ms))
 
-    def search(self, chains: Mapping[str, Chains]) -> None:
+    def search(self, chains: Mapping[str, Chains], margin: float) -> None:
         """Refits with a share of each doubtful kernel vanishing, and gives each kind of chain its verdict."""
         fused = [rule for rule in self.found.fusions if rule.verdict == FUSED]
         doubtful = {
@@ -110,7 +112,8 @@ class _Passes:
         judged = []
         for name, rules in doubtful.items():
             share, error = self.fit.factors(name).item(), self.fit.doubt(name, np.ones(1))
-            verdict = FUSED if share > FUSED_SHARE else NOT_FUSED if share + error < FUSED_SHARE else UNDECIDED
+            is_fused, is_apart = share - margin * error > FUSED_SHARE, share + error < FUSED_SHARE
+            verdict = FUSED if is_fused else NOT_FUSED if is_apart else UNDECIDED
             saving = tuple(round(each, 2) for each in (share - error, share, share + error))
             judged += [replace(rule, verdict=verdict, saving=saving) for rule in rules]
         self.found = replace(self.found, fusions=(*fused, *judged))
