@@ -11,7 +11,7 @@ from host.fitting.fit import fit
 from host.networks.zoo import architecture
 from host.scoring.latency import score
 from host.sweeping.groups import group_devices
-from host.sweeping.sweep import sweep
+from host.sweeping.sweep import check_reference, sweep
 from host.system.errors import UserError
 from host.workspace import find_series, open_database
 from host.workspace.database import FILE_NAME
@@ -59,6 +59,15 @@ class Unplugged(SimulatedDevice):
         if self.seconds > 12:
             raise UserError("lost it")
         return super().run(options, jobs)
+
+
+def test_one_cold_load_does_not_make_a_device_look_slow(connection):
+    class Cold(SimulatedDevice):
+        def run(self, *arguments, **options):
+            first, *others = super().run(*arguments, **options)
+            return [dataclasses.replace(first, samples_ns=(1,), total_ns=50_000_000), *others]
+
+    assert check_reference(bench_of(Cold(load_s=0.002), connection), float("inf")) < 0.004
 
 
 def test_an_interrupted_sweep_resumes_a_finished_one_grows_and_fresh_starts_anew(connection):

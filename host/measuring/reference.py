@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from host.devices import Device
 from host.measuring.targets import backend_on
 from host.networks.fixed import reference_graph
@@ -40,7 +42,9 @@ def time_reference(device: Device, options: RuntimeOptions, rounds: int = 5, bur
             f"{device.spec} cannot run a plain convolution: {results[0].error}",
             "There, run: python -m device_agent --check",
         )
-    return min(timed, key=lambda result: burst_latency(result.samples_ns))
+    best = min(timed, key=lambda result: burst_latency(result.samples_ns))
+    # The best burst may have followed a cold load, whose cost would make the device look slow.
+    return replace(best, total_ns=min(result.total_ns for result in timed))
 
 
 def load_s(device: Device, options: RuntimeOptions, job_s: float) -> float:
