@@ -7,8 +7,6 @@ taken to be, and the more the guesses are drawn towards first principles.
 from __future__ import annotations
 
 import itertools
-
-# Two devices differ in these independently. A term's kind goes by how many quantities it multiplies.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -37,6 +35,7 @@ from predictor.operators import operator_in, precision_in, quantities
 from predictor.operators.row import Quantities
 from predictor.precision import PRECISIONS
 
+# Two devices differ in these independently. A term's kind goes by how many quantities it multiplies.
 _KINDS = ("overhead", "traffic", "traffic", "arithmetic")
 # Where the base's errors scatter by this much, apart from the device's speed, the devices count as half alike.
 _HALF_ALIKE = 0.15
@@ -131,11 +130,9 @@ class _Blend:
             if kept < 1:
                 trace = region.times((1 - kept) * _SLOW_PATH_TRACE)
                 yield trace._replace(effects={("slow paths",): 1.0, ("slow path", name, index): 1.5})
-        for term, cost in (
-            first_principles(operator, self._timed_by_operator[operator] or self.examples[name]).items()
-            if unlikeness
-            else ()
-        ):
+        if not unlikeness:
+            return
+        for term, cost in first_principles(operator, self._timed_by_operator[operator] or self.examples[name]).items():
             own = {("principles",): 1.0, ("principles", width_in(name)): 0.3, ("principles", operator, term): 0.7}
             own |= {("principles", term): 0.5} if term in main_costs(operator) else {}
             yield from _by_kind(name, Part({term: cost * self._unit_ns * unlikeness}, own))

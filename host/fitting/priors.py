@@ -42,8 +42,12 @@ _STEPS = (
 def main_costs(operator: str) -> dict[str, float]:
     """Of starting a kernel, of its memory traffic and of its main work."""
     main = main_term(operator) or "out"
-    costs = {**_UNITS, main: 1.0 if "depth" in main.split() else _ELEMENT}
+    costs = {**_UNITS, main: 1.0 if _is_matrix_product(main) else _ELEMENT}
     return {term: cost for term, cost in costs.items() if _may_cost(operator, term)}
+
+
+def _is_matrix_product(term: str) -> bool:
+    return "depth" in term.split()
 
 
 def _may_cost(operator: str, term: str) -> bool:
@@ -83,7 +87,7 @@ def _effects(name: str, term: str) -> Effects:
         shared = {("role", term): 1.0, ("precision", precision): 0.2, ("operator", operator): 0.2}
         return {**own, **shared, ("term", operator, term): 0.3}
     work = {("role", term == main): 1.0, ("precision", precision): 0.5, ("term", operator, term): 0.7}
-    if "depth" in main.split():  # all matrix products run on the same units, which may be far quicker in 8 bits
+    if _is_matrix_product(main):  # they all run on the same units, which may be far quicker in 8 bits
         return {**own, **work, ("operator", operator): 0.3, ("matrices",): 0.7, ("matrices", width_in(name)): 0.7}
     return {**own, **work, ("operator", operator): 0.7, ("elements",): 0.7}
 
