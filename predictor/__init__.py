@@ -6,6 +6,7 @@ Predictor.load("pi4.json").predict("model.tflite").latency_ms
 from .builder import Network
 from .building import Value
 from .errors import LathostError, ModelError, PredictorFileError, UnmeasuredError
+from .forms import FormHint
 from .graph import Graph
 from .hints import Hint
 from .kernel import Kernel
@@ -17,6 +18,7 @@ from .target import Target
 
 __all__ = [
     "Activation",
+    "FormHint",
     "Graph",
     "Hint",
     "Kernel",

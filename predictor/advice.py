@@ -7,7 +7,7 @@ import shlex
 from typing import Mapping, NamedTuple, Optional
 
 from .errors import UnmeasuredError
-from .operators import OPERATORS, operator_in
+from .operators import OPERATORS, is_onnx_only, operator_in
 from .prediction import Prediction
 from .readers import Shapes, source_name
 from .target import FROM_TABLE, Target
@@ -47,6 +47,11 @@ def unmeasured_error(
     return UnmeasuredError(f"{cause}: {listed}\n  {_next_step(model, asked, found, target, source, untimeable)}")
 
 
+def _is_in_both(operator: str) -> bool:
+    """Whether both model formats have it."""
+    return operator in OPERATORS and not is_onnx_only(operator)
+
+
 def _next_step(
     model: object, asked: Asked, found: Prediction, target: Target, source: str, untimeable: Mapping[str, str]
 ) -> str:
@@ -55,7 +60,7 @@ def _next_step(
     file = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "MODEL"
     predictor = "PREDICTOR" if source == "the predictor" else source
     lower_bound = shlex.join(["lathost", "predict", predictor, file, *asked.options(), "--partial"])
-    foreign = [name for name in found.unmeasured if found.converted_from and operator_in(name) not in OPERATORS]
+    foreign = [name for name in found.unmeasured if found.converted_from and not _is_in_both(operator_in(name))]
     if foreign:
         return (
             f"lathost cannot convert {operator_in(foreign[0])} to {target.model_format}. Convert the model and "

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Optional, Sequence, Union
 
 from .graph import NO_ID, Constant, Node, Operation, Port, Shape, Tensor, constant
 from .operators import OPERATORS
+from .variants import as_variant
 
 
 class Value(NamedTuple):
@@ -65,7 +66,12 @@ def operation(
     dtype = dtype or row.result_type
     scale = None if dtype else data.quantization
     outputs = tuple([Tensor(shape, dtype or data.dtype, None, scale) for shape in shapes])
-    return Operation(type, tuple(inputs), outputs, options)
+    op = Operation(type, tuple(inputs), outputs, options)
+    if row.modes:
+        op = as_variant(
+            op, (f"{name}={options[name]}" for name in row.modes if options.get(name) not in (None, row.modes[name]))
+        )
+    return op
 
 
 class GraphBuilder:
@@ -76,9 +82,10 @@ class GraphBuilder:
         self.name = ""  # given to the nodes that are appended next
 
     def feed(self, name: str, tensor: Tensor) -> Value:
+        """An input whose value is known is read as a constant."""
         self.last_id += 1
         self.ports.append(Port(name, self.last_id, tensor))
-        return Value(self.last_id, tensor)
+        return Value(NO_ID if tensor.constant else self.last_id, tensor)
 
     def append(self, op: Operation, operands: Operands) -> list[Value]:
         inputs = tuple([value.id if value else NO_ID for value in operands])

@@ -12,6 +12,7 @@ from .graph import Graph, Operation
 from .latency import KernelModel
 from .operators import family, quantities
 from .operators.row import Quantities
+from .stand_ins import priced_as
 from .variants import VARIANT
 
 
@@ -54,9 +55,12 @@ class Kernels:
     def families(self) -> list[str]:
         return list(self._rows_by_family)
 
-    def members(self) -> dict[str, np.ndarray]:
-        """For each family, which kernels belong to it."""
-        return {name: np.isin(self._row, rows) for name, rows in self._rows_by_family.items()}
+    def members(self, models: Optional[Mapping[str, KernelModel]] = None) -> dict[str, np.ndarray]:
+        """For each family, which kernels belong to it. With `models`, those that it stands in for do too."""
+        merged: dict[str, list[int]] = {}
+        for name, rows in self._rows_by_family.items():
+            merged.setdefault(priced_as(name, models or {}), []).extend(rows)
+        return {name: np.isin(self._row, rows) for name, rows in merged.items()}
 
     def quantities(self, members: np.ndarray) -> list[Quantities]:
         return [self._quantities[row] for row in self._row[members]]
@@ -68,9 +72,9 @@ class Kernels:
         """Scaled milliseconds, which are NaN for an unmeasured kernel, and relative spreads."""
         ms, spread = np.full(len(self._quantities), np.nan), np.zeros(len(self._quantities))
         for name, rows in self._rows_by_family.items():
-            if name in models:
-                alone, spread[rows] = models[name].evaluate([self._quantities[row] for row in rows])
-                ms[rows] = alone * models[name].scale
+            if model := models.get(priced_as(name, models)):
+                alone, spread[rows] = model.evaluate([self._quantities[row] for row in rows])
+                ms[rows] = alone * model.scale
         return ms[self._row], spread[self._row]
 
     def evicted(self, cache_bytes: Sequence[float]) -> np.ndarray:

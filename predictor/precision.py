@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Optional
+from typing import Any, FrozenSet, Optional
 
 from .errors import ModelError
 from .graph import NO_ID, Constant, Graph, Node, Operation, Quantization, Tensor
 from .operators import OPERATORS, row_of
 from .operators.row import INTEGER_PRECISIONS, LOGARITHMS, SIGNED_UNIT, UNIT
 
-PRECISIONS = ("float32", "float16", "dynamic", "int8", "uint8", "int16")
+PRECISIONS = ("float32", "float16", "dynamic", "int8", "uint8", "int16", "int4")
 
 # Only extreme scales change a time, so any will do that keep the runtime's own checks happy.
 ACTIVATION_SCALES = {
@@ -32,10 +32,17 @@ WEIGHT_SCALE = 0.002
 _SMALLEST_DYNAMIC_WEIGHTS = 1024
 
 
-def convert(graph: Graph, precision: str) -> Graph:
-    """`float16` and `dynamic` change the weights only. Tensors that are not float32 stay as they are."""
+def require_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise ModelError(f"there is no precision named {precision}\n  The precisions are: {', '.join(PRECISIONS)}.")
+
+
+def convert(graph: Graph, precision: str, only: Optional[FrozenSet[str]] = None) -> Graph:
+    """`float16`, `dynamic` and `int4` change the weights only. Tensors that are not float32 stay as they are.
+
+    `only` names the operators that a quantiser takes, in place of all those that have such a kernel.
+    """
+    require_precision(precision)
     if precision == "float32":
         return graph
     ports = tuple(port._replace(tensor=_activation(port.tensor, precision)) for port in graph.inputs)
@@ -45,7 +52,7 @@ def convert(graph: Graph, precision: str) -> Graph:
     arriving, new = current.get, tuple.__new__
     for op, inputs, outputs, name in graph.nodes:
         # Operations from files are not remembered: they are never seen twice, and they keep their file mapped.
-        op, conversions = (_remembered if op.native is None else _step)(op, precision, *map(arriving, inputs))
+        op, conversions = (_remembered if op.native is None else _step)(op, precision, only, *map(arriving, inputs))
         for index, conversion in conversions:
             spare_id = 1 + (max(value for value, _ in graph.tensors()) if spare_id == NO_ID else spare_id)
             nodes.append(Node(conversion, (inputs[index],), (spare_id,), name))
@@ -72,6 +79,8 @@ def _activation(tensor: Tensor, precision: str, scale: Optional[Quantization] = 
 def _weights(op: Operation, tensor: Tensor, precision: str) -> Tensor:
     if precision == "uint8":
         return Tensor(tensor.shape, "uint8", Constant(low=1, high=255), Quantization(WEIGHT_SCALE, 131))
+    if precision == "int4":
+        return Tensor(tensor.shape, "int4", Constant(low=-7, high=7), Quantization(WEIGHT_SCALE, 0, 0))
     return Tensor(
         tensor.shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, 0, row_of(op).weight_axis)
     )
@@ -84,14 +93,18 @@ def _half(tensor: Any) -> Any:
     return tensor._replace(constant=Constant(origin=_conversion(stored, tensor._replace(constant=None))))
 
 
-def _step(op: Operation, precision: str, *arriving: Optional[Tensor]) -> tuple[Operation, list[tuple[int, Operation]]]:
+def _step(
+    op: Operation, precision: str, only: Optional[FrozenSet[str]], *arriving: Optional[Tensor]
+) -> tuple[Operation, list[tuple[int, Operation]]]:
     """The retyped operation, and the conversions that some of its operands need first."""
-    op = _retype(op, arriving, precision)
+    op = _retype(op, arriving, precision, only) if only is None or op.type in only else op
     pairs = enumerate(zip(arriving, op.inputs))
     return op, [(index, _conversion(given, wanted)) for index, (given, wanted) in pairs if given and given != wanted]
 
 
-def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str) -> Operation:
+def _retype(
+    op: Operation, arriving: tuple[Optional[Tensor], ...], precision: str, only: Optional[FrozenSet[str]]
+) -> Operation:
     row = OPERATORS.get(op.type)
     inputs = list(op.inputs)
     if precision == "float16":
@@ -99,11 +112,14 @@ def _retype(op: Operation, arriving: tuple[Optional[Tensor], ...], precision: st
     if row is None or row.converts or not inputs or inputs[row.data].dtype != "float32":
         return op
     weighted = [i for i in row.weights if inputs[i] and inputs[i].constant and inputs[i].dtype == "float32"]
-    if precision == "dynamic":
-        if weighted and inputs[weighted[0]].size >= _SMALLEST_DYNAMIC_WEIGHTS:
+    if precision in ("dynamic", "int4"):
+        has_kernel = precision == "dynamic" or row.mixes_channels
+        if has_kernel and weighted and (only or inputs[weighted[0]].size >= _SMALLEST_DYNAMIC_WEIGHTS):
             inputs = [_weights(op, t, precision) if i in weighted else t for i, t in enumerate(inputs)]
         return op.replace(inputs=tuple(inputs))
-    if precision not in row.integer_kernels or any(tensor is not None and tensor.is_state for tensor in inputs):
+    if not (only or precision in row.integer_kernels) or any(
+        tensor is not None and tensor.is_state for tensor in inputs
+    ):
         return op
     source = arriving[row.data]
     scale = source.quantization if source is not None and source.quantization else ACTIVATION_SCALES[precision]

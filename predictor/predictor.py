@@ -15,14 +15,12 @@ from .advice import Asked, unmeasured_error
 from .context import Context
 from .costing import Kernels
 from .errors import ModelError, PredictorFileError
+from .forms import FormHint, form_hint, stored_precisions
 from .fusion import FusionRule, Splitter
 from .graph import Graph
 from .hints import Hint, hints_for
 from .latency import KernelModel
 from .lowering import Lowering, lowering_for
-from .operators import precision as precision_of
-from .operators import row_of
-from .operators.row import INTEGER_PRECISIONS
 from .prediction import Prediction
 from .readers import (
     ModelSource,
@@ -89,7 +87,7 @@ class Predictor:
 
     @cached_property
     def lower(self) -> Lowering:
-        return lowering_for(self.target, self.fusions)
+        return lowering_for(self.target, self.fusions, self.kernels)
 
     def noted(self, *path: str) -> Any:
         """What the evidence has under these keys, or None. A file's evidence may hold anything."""
@@ -161,6 +159,13 @@ class Predictor:
         """Widths in the predicted model that sit badly on this target's tiles, the largest saving first."""
         return hints_for(prediction, self.kernels, self.target.channel_block)
 
+    def form_hint(
+        self, model: Model, *, shapes: Shapes = None, signature: Optional[str] = None, precision: Optional[str] = None
+    ) -> Optional[FormHint]:
+        """For a model that is quantised, or asked about as if it were: the precision to use, if that is much faster."""
+        graph = model if isinstance(model, Graph) else read_with_format(model, shapes, signature).graph
+        return form_hint(graph, precision, lambda each, asked: self._predict([self.lower(each, asked)])[0])
+
     def _read(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> ReadModel:
         """With its graph as the target's runtime runs it."""
         if isinstance(model, Graph):
@@ -171,8 +176,7 @@ class Predictor:
             next_step = "Give a path, a file's bytes, or what a Network's graph(output) returns."
             raise ModelError(f"a {type(model).__name__} is not a model\n  {next_step}")
         graph, found = read_with_format(model, shapes, signature)
-        stored = {precision_of(node.op) for node in graph.nodes if row_of(node.op).weights} if precision else ()
-        quantised = sorted({*INTEGER_PRECISIONS, "dynamic"}.intersection(stored))
+        quantised = stored_precisions(graph) if precision else []
         if quantised and precision not in quantised:
             cause = f"is already quantised ({', '.join(quantised)}), so it cannot be made {precision}"
             raise ModelError(f"{source_name(model)} {cause}\n  Give the float model.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any, Mapping, Optional, Sequence
 
 import numpy as np
@@ -49,17 +50,32 @@ def fed_inputs(ports: Sequence[Port], shapes: Mapping[str, Sequence[int]]) -> li
     fed = []
     for port in ports:
         declared = port.tensor.shape
+        if is_setting(declared, port.tensor.dtype) and len(shapes.get(port.name, ())) == 1:
+            fed.append((port, constant(shapes[port.name][0], port.tensor.dtype)._replace(shape=declared)))
+            continue
         shape = tuple(shapes.get(port.name, (1, *declared[1:]) if declared[:1] == (UNKNOWN,) else declared))
         if len(shape) != len(declared):
             raise ModelError(f"input {port.name} is {format_shape(declared)}, which {format_shape(shape)} does not fit")
-        if any(size < 0 for size in shape):
-            example = format_shape(tuple(224 if size < 0 else size for size in shape))
-            raise ModelError(
-                f"input {port.name} has unknown dimensions ({format_shape(declared)})\n"
-                f"  Give them, for example: --shape {port.name}={example}"
-            )
         fed.append((port, port.tensor._replace(shape=shape)))
+    if unknown := {port.name: tensor.shape for port, tensor in fed if min(tensor.shape, default=0) < 0}:
+        raise unknown_dimensions(unknown)
     return fed
+
+
+def is_setting(shape: Shape, dtype: str) -> bool:
+    """A whole number or a flag has no shape to give, so one size stands for its value."""
+    return (not shape and dtype in ("int32", "int64")) or (shape in ((), (1,)) and dtype == "bool")
+
+
+def unknown_dimensions(inputs: Mapping[str, Shape], names: Sequence[str] = ()) -> ModelError:
+    """The error that lists all at once: the inputs that need a whole shape, and the dimensions that have names."""
+    listed = [*names, *(f"input {name} ({format_shape(shape)})" for name, shape in inputs.items())]
+    examples = {
+        **dict.fromkeys(names, (128,)),
+        **{name: tuple(224 if size < 0 else size for size in shape) for name, shape in inputs.items()},
+    }
+    options = (f"--shape {shlex.quote(f'{name}={format_shape(shape)}')}" for name, shape in examples.items())
+    return ModelError(f"it has unknown dimensions: {', '.join(listed)}\n  Give them, for example: {' '.join(options)}")
 
 
 class _Flattener(GraphBuilder):
@@ -90,6 +106,8 @@ class _Flattener(GraphBuilder):
     def _step(self, node: Node, operands: list[Value], depth: int) -> list[Value]:
         if node.op.type == "WHILE":
             return self._loop(node, operands, depth)
+        if node.op.type == "STABLEHLO_COMPOSITE":
+            return self.run(node.op.options["decomposition"], operands, depth + 1)
         if node.op.type == "IF":
             taken = "then" if decided(operands[0][1], f"which branch {node.name!r} takes") else "else"
             return self.run(node.op.options[taken], operands[1:], depth + 1)

@@ -1,6 +1,6 @@
 """Variants: uses of an operator that differ from the swept one in some way that may change the time.
 
-A variant is part of a kernel's family, so it has no price until `sweep --for` has timed it as the file has it.
+A variant is part of a kernel's family, so it has no price unless a sweep or `sweep --for` has timed that variant.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from .graph import Constant, Operation, Shape, Tensor
 VARIANT = "variant"  # the option that names the differences
 ATTRIBUTES = "attributes"  # the option and the quantity that tell apart the uses of an operator with no rule
 FLOAT16_ARITHMETIC = "float16 arithmetic"
+COMPUTED_WEIGHTS, IN_BLOCKS, SIGNED_ACTIVATIONS = "computed weights", "in blocks", "signed activations"
+OF_WEIGHTS = "of weights"  # a DEQUANTIZE that an ONNX runtime repeats on every run
 _SEPARATOR = ", "
 # An operator on up to this many values takes the time of its start, whatever its attributes and types.
 FEW_VALUES = 1024
@@ -30,6 +32,10 @@ def as_variant(op: Operation, found: Iterable[str]) -> Operation:
     if not named:
         return op
     return op.replace(options={**op.options, VARIANT: _SEPARATOR.join(sorted({*named, *differences(op)})[:8])})
+
+
+def without_variant(op: Operation) -> Operation:
+    return op.replace(options={name: value for name, value in op.options.items() if name != VARIANT})
 
 
 def with_checksum(op: Operation, attributes: Any) -> Operation:
@@ -70,4 +76,4 @@ def stored_weights(op: Operation, weight_operands: Iterable[int]) -> Iterator[st
         stored = quantized_source(tensor)
         if stored and (index in weight_operands or stored.size > FEW_VALUES):
             blocks = stored.quantization and stored.quantization.block_size
-            yield f"weights stored as {stored.dtype}" + (f" in blocks of {blocks}" if blocks else "")
+            yield f"weights stored as {stored.dtype}" + (f" {IN_BLOCKS}" if blocks else "")

@@ -6,10 +6,13 @@ from functools import partial
 
 from host.backends.onnx_families import network_shares, onnx_families
 from host.backends.record import Backend
+from host.catalog.draw import Draw
 from host.networks.probes import Probe, ProbeSize, probes_of
+from host.networks.stacks import random_stack
 from host.writers import onnx_file
-from predictor import Target
+from predictor import Graph, Target
 from predictor.lowering.onnx_runtimes import onnx_runtime_of
+from predictor.lowering.quantizers import for_onnx_runtime
 
 _CONVOLUTIONS = "conv, padded depthwise"
 PROBES = [
@@ -21,6 +24,8 @@ PROBES = [
     *probes_of("standardize", "scale", "shift", spells="LAYER_NORM"),
     *probes_of(_CONVOLUTIONS, "hard_swish, sigmoid, hard_sigmoid, swish, leaky_relu, prelu, relu, batch norm"),
     *probes_of("dense", "relu, sigmoid, tanh, gelu, add"),
+    *probes_of("mul scalar", "matmul", keeps=1),
+    *probes_of("matmul", "mul scalar, div scalar"),
     *probes_of("add, mul, batch norm", "relu"),
     *probes_of("conv", "relu6, tanh, gelu, shift, scale"),
     *probes_of("padded depthwise", "skip, relu6, shift, scale"),
@@ -40,6 +45,11 @@ _MANY_SMALL = ProbeSize(side=3, integer_side=3, channels=16, few_channels=16, co
 _ONE_LARGE = ProbeSize(side=56, integer_side=56, channels=16, few_channels=16)
 
 
+def _network(draw: Draw, precision: str) -> Graph:
+    form = draw.choice(("int8", "uint8")) if precision == "int8" else precision
+    return random_stack(draw, form, for_onnx=True, quantize=for_onnx_runtime)
+
+
 def onnx_backend(target: Target) -> Backend:
     runtime = onnx_runtime_of(target)
     return Backend(
@@ -47,6 +57,7 @@ def onnx_backend(target: Target) -> Backend:
         write=onnx_file.write,
         families=partial(onnx_families, runtime),
         network_shares=partial(network_shares, runtime),
+        network=_network,
         probes=PROBES,
         probe_size=_MANY_SMALL if runtime.loads_quickly else _ONE_LARGE,
         # These runtimes plan their memory in the second run, and are 5 to 20% slow for two more.

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from host.catalog import Family, entries, subject
 from host.catalog.draw import Draw
-from host.catalog.entry import FLOAT, Entry
+from host.catalog.entry import FLOAT, Entry, variants_of
+from host.catalog.forms import UNSIGNED_WEIGHTS
 from host.catalog.planar import read_one_pixel, reorder
 from host.system.errors import UserError
 from host.writers.onnx_file import SPELLINGS
@@ -18,22 +19,39 @@ from predictor.lowering.onnx_runtimes import OnnxRuntime
 from predictor.lowering.quantization import INTEGER_KERNELS
 from predictor.lowering.transposes import on_planes
 from predictor.lowering.types import retyped
-from predictor.operators import row_named, row_of
+from predictor.operators import is_onnx_only, row_named, row_of
 from predictor.operators.planar import PLANAR
 from predictor.operators.row import Kind
 from predictor.precision import convert
+from predictor.variants import OF_WEIGHTS, SIGNED_ACTIVATIONS
 
 # How much each precision is used in ONNX files, roughly. Indices and masks take the rest.
-_SHARES = {"float32": 0.7, "float16": 0.3, "int8": 0.1, "dynamic": 0.03}
+_SHARES = {"float32": 0.65, "float16": 0.3, "int8": 0.2, "dynamic": 0.08}
 _OTHER_SHARE = 0.003
-_COMMON_SHARE = 0.001  # from which an operator is also timed between the conversions that a quantiser puts around it
+# These have no integer kernel. A builder's graph or a .tflite has them in int8, so they are timed between conversions.
+_BETWEEN_CONVERSIONS = (
+    *("TRANSPOSE_CONV", "RESIZE_BILINEAR", "SUB", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU", "RSQRT"),
+    *("HARD_SWISH", "RELU", "RELU6", "TANH", "GELU", "MEAN", "SUM", "ARG_MAX", "SPLIT", "PAD", "MIRROR_PAD"),
+)
 # Where the reader puts far more into one operator than TFLite's converter does, or far less.
 _OPERATOR_SHARES = {
     **dict.fromkeys(("RESHAPE", "CONCATENATION", "MAX_POOL_2D"), 0.02),
     **dict.fromkeys(("RELU", "DIV", "SLICE", "GATHER"), 0.01),
     **dict.fromkeys(("SQUEEZE", "EXPAND_DIMS"), 1e-4),
-    **{"AVERAGE_POOL_2D": 0.03, "RELU6": 0.005, "PAD": 0.002},
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), 0.06),
+    **{"AVERAGE_POOL_2D": 0.02, "RELU6": 0.005, "PAD": 0.002, "SQUARE": 0.002, "SPLIT_V": 0.005},
+    "SQUARED_DIFFERENCE": 1e-4,
 }
+# The forms that onnxruntime.quantization writes when it is asked for another type or for QOperators.
+_LAYER_FORMS = (*variants_of("int8", SIGNED_ACTIVATIONS, UNSIGNED_WEIGHTS), *variants_of("dynamic", UNSIGNED_WEIGHTS))
+_FORMS = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _LAYER_FORMS),
+    "BATCH_MATMUL": variants_of("int8", SIGNED_ACTIVATIONS),
+    "DEQUANTIZE": variants_of("int8>float32", OF_WEIGHTS),
+}
+_FORM_SHARE = 0.15  # of its precision's
+# The standard defines these operators for masks, but ONNX Runtime has no kernel.
+_NOT_OF_MASKS = ("SELECT", "SELECT_V2", "PAD", "PADV2", "MIRROR_PAD", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "ONE_HOT")
 _CONVERSIONS = {
     "QUANTIZE": ("float32>int8",),
     "DEQUANTIZE": ("int8>float32",),
@@ -56,8 +74,8 @@ class OnnxFamily(Family):
     @property
     def share(self) -> float:
         operator_share = _OPERATOR_SHARES.get(self.entry.operator, self.entry.share)
-        kinds = self.precision.split(">")
-        return operator_share * min(_SHARES.get(kind, _OTHER_SHARE) for kind in kinds)
+        precision_share = min(_SHARES.get(kind, _OTHER_SHARE) for kind in self.plain.split(">"))
+        return operator_share * precision_share * (_FORM_SHARE if self.variant else 1)
 
     def sample(self, draw: Draw) -> tuple[Graph, ...]:
         if self.precision == "float16":
@@ -67,10 +85,10 @@ class OnnxFamily(Family):
         if self.entry.operator in ("REORDER", "CALL"):
             return _with_dead_end(graphs[0]), *graphs[1:]
         # In int8, the conversions between the views would keep their transposes from cancelling.
-        if self.prefers_pixels and kind is Kind.CONVOLUTION and self.precision != "int8":
+        if self.prefers_pixels and kind is Kind.CONVOLUTION and self.plain != "int8":
             return (_between_views(graphs[0].nodes[-1].op),)
         # These run in whichever layout their input has, so they are timed after an operator that gives each.
-        if kind in (Kind.POOL, Kind.RESIZE) and self.precision == "float32":
+        if kind in (Kind.POOL, Kind.RESIZE) and self.precision in ("float32", "int8"):
             op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)
             return _following(op, packed, True), _following(op, packed, False)
         if len(graphs[0].nodes) == 1 and self.entry.operator in _ON_IMAGES and draw.chance(_PLANES_SHARE):
@@ -113,28 +131,30 @@ def _between_views(op: Operation) -> Graph:
 
 
 def _following(op: Operation, packed: bool, counted: bool) -> Graph:
-    net, shape = Network(), op.inputs[0].shape
+    net, (shape, dtype, *_) = Network(), op.inputs[0]
     x = net.conv(net.input(*shape[:3], 1), shape[3]) if packed else net.apply("SUB", net.input(*shape), _HALF)
     if op.type == "PRELU":  # those inputs repeat, and a processor would learn their signs
         x = net.apply("MUL", x, weights(*shape[len(shape) // 2 :]))
     if counted:
-        x = net.place(op, (x.id, *[NO_ID] * (len(op.inputs) - 1)))
-    return net.graph(read_one_pixel(net, x) if packed and shape[3] % 4 == 0 else x)
+        x = net.apply(op.type, x, *op.inputs[1:], **op.options)
+    return net.graph(read_one_pixel(net, x) if packed and shape[3] % 4 == 0 else x, precision=dtype)
 
 
 def _precisions(runtime: OnnxRuntime, asked: Collection[str]) -> list[str]:
-    """Those of the precisions asked for that the runtime has. Signed and unsigned 8 bits are one here."""
-    named = {{"uint8": "int8"}.get(name, name) for name in asked}
+    """Those of the precisions asked for that the runtime has. Signed and unsigned 8 bits are one here.
+
+    Much of a quantised model runs in float.
+    """
+    named = {{"uint8": "int8", "int4": "float32"}.get(name, name) for name in asked}
     if not named & _SHARES.keys():
         raise UserError(f"ONNX models are not swept in {', '.join(asked)}", f"Choose from: {','.join(_SHARES)}")
     if "float16" in named and not runtime.is_accelerated:
         named = named - {"float16"} | {"float32"}
-    return [name for name in _SHARES if name in named or (name == "float32" and "dynamic" in named)]
+    return [name for name in _SHARES if name in named or (name == "float32" and named - {"float16"})]
 
 
 def network_shares(runtime: OnnxRuntime, asked: Collection[str]) -> dict[str, float]:
-    """Few ONNX models have dynamic-range convolutions."""
-    return {name: _SHARES[name] for name in _precisions(runtime, asked) if name != "dynamic"}
+    return {name: _SHARES[name] for name in _precisions(runtime, asked)}
 
 
 def onnx_families(runtime: OnnxRuntime, asked: Collection[str]) -> list[Family]:
@@ -142,21 +162,27 @@ def onnx_families(runtime: OnnxRuntime, asked: Collection[str]) -> list[Family]:
 
     def is_wanted(precision: str) -> bool:
         """A conversion to or from float32 belongs to its other type."""
-        types = set(precision.split(">"))
+        types = set(precision.partition(" (")[0].split(">"))
         return left_out.isdisjoint(types - {"float32"} or types)
 
     return [
         OnnxFamily(entry, precision, runtime.has_free_views)
         for entry in entries().values()
-        for precision in _precisions_of(entry, runtime)
+        for precision in (*_precisions_of(entry, runtime), *_forms_of(entry, runtime))
         if is_wanted(precision) or entry.operator == "CALL"
     ]
+
+
+def _forms_of(entry: Entry, runtime: OnnxRuntime) -> Sequence[str]:
+    return _FORMS.get(entry.operator, ()) if runtime.keeps_conversions else ()
 
 
 def _precisions_of(entry: Entry, runtime: OnnxRuntime) -> Sequence[str]:
     operator, row = entry.operator, row_named(entry.operator)
     if operator.startswith(PLANAR):
         return FLOAT if runtime.channel_block and row.kind is Kind.CONVOLUTION else ()
+    if is_onnx_only(operator):
+        return entry.precisions
     if operator not in SPELLINGS:
         return FLOAT if operator == "CALL" else ()
     if operator in _CONVERSIONS:
@@ -164,10 +190,12 @@ def _precisions_of(entry: Entry, runtime: OnnxRuntime) -> Sequence[str]:
     in_tflite = entry.precisions or FLOAT
     has_integer_kernel = operator in INTEGER_KERNELS or operator == "REORDER"
     applies = {
-        **{name: name in in_tflite for name in ("float32", "int32", "bool")},
-        "int64": "int32" in in_tflite,
+        "float32": "float32" in in_tflite,
+        "int32": "int32" in in_tflite and not row.only_moves,
+        "int64": not {"int32", "int64"}.isdisjoint(in_tflite) and not row.reads_pixels,
+        "bool": ("bool" in in_tflite or row.only_moves) and operator not in _NOT_OF_MASKS,
         "float16": "float32" in in_tflite,
         "dynamic": row.kind is Kind.CONVOLUTION or row.mixes_channels,
-        "int8": has_integer_kernel or ("int8" in in_tflite and entry.share >= _COMMON_SHARE),
+        "int8": has_integer_kernel or operator in _BETWEEN_CONVERSIONS,
     }
     return [name for name, holds in applies.items() if holds]

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from host.catalog import Family
+from host.catalog.draw import Draw
 from host.networks.probes import Probe, ProbeSize
 from predictor import Graph, Target
-from protocol import Array, Job, Piece
+from protocol import Array, Fill, Job, Piece
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Backend:
     # What a sweep of some precisions times: kernels, and whole networks with each precision's share of their time.
     families: Callable[[Collection[str]], Sequence[Family]]
     network_shares: Callable[[Collection[str]], dict[str, float]]
+    network: Callable[[Draw, str], Graph]  # a random one in a precision, as the runtime's usual tools would write it
     probes: Sequence[Probe]  # those that decide most come first, since a short sweep may not reach the end
     probe_size: ProbeSize
     warmup_runs: int = 0
@@ -32,4 +34,11 @@ class Backend:
         kernels = ((*node.op.inputs, *node.op.outputs) for node in graph.nodes)
         largest = max((sum(tensor.nbytes for tensor in tensors if tensor) for tensors in kernels), default=0)
         runs = burst_ms, 2, max_runs, self.warmup_runs, self.warmup_ms
-        return Job(0, self.write(graph), *runs, inputs=self.inputs(graph), activation_bytes=largest)
+        inputs = {**_masks(graph), **self.inputs(graph)}
+        return Job(0, self.write(graph), *runs, inputs=inputs, activation_bytes=largest)
+
+
+def _masks(graph: Graph) -> dict[str, Array]:
+    """They pass everything, as a model's own mostly do. Random ones would defeat the processor's branch prediction."""
+    masks = ((name, tensor) for name, _, tensor in graph.inputs if tensor.dtype == "bool")
+    return {name: Array("bool", tensor.shape, Fill(tensor.size, "bool", 1, 1)) for name, tensor in masks}

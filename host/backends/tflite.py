@@ -9,9 +9,10 @@ import numpy as np
 from host.backends.record import Backend
 from host.catalog import PRECISION_SHARES, Family, entries
 from host.networks.probes import ProbeSize, probes_of
+from host.networks.stacks import random_stack
 from host.writers import tflite_file
 from predictor import Graph, Target
-from predictor.operators import row_of
+from predictor.operators import is_onnx_only, row_of
 from protocol import Array, Fill
 
 _MAIN = ("float32", "int8")
@@ -51,6 +52,7 @@ def tflite_backend(target: Target) -> Backend:
         write=tflite_file.write,
         families=_families,
         network_shares=lambda precisions: {name: _NETWORK_SHARES[name] for name in precisions},
+        network=random_stack,
         probes=PROBES,
         probe_size=_PROBE_SIZE,
         inputs=_positive_inputs,
@@ -59,9 +61,10 @@ def tflite_backend(target: Target) -> Backend:
 
 
 def _families(precisions: Collection[str]) -> list[Family]:
-    """Models with float16 or dynamic-range weights compute in float32."""
-    wanted = {*precisions, *(["float32"] if {"float16", "dynamic"} & {*precisions} else [])}
-    every = (Family(entry, precision) for entry in entries().values() for precision in entry.precisions)
+    """Models that only have narrower weights compute in float32."""
+    wanted = {*precisions, *(["float32"] if {"float16", "dynamic", "int4"} & {*precisions} else [])}
+    own = (entry for entry in entries().values() if not is_onnx_only(entry.operator))
+    every = (Family(entry, precision) for entry in own for precision in entry.precisions)
     return [family for family in every if not family.types or wanted.intersection(family.types)]
 
 

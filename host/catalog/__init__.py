@@ -7,20 +7,35 @@ from dataclasses import dataclass
 from functools import cache
 from math import prod
 
-from host.catalog import control, elementwise, matrices, movement, planar, reductions, windows
+from host.catalog import (
+    control,
+    elementwise,
+    matrices,
+    movement,
+    onnx_own,
+    planar,
+    reductions,
+    selections,
+    volumes,
+    windows,
+)
 from host.catalog.draw import Draw
 from host.catalog.entry import Entry, expand
+from host.catalog.forms import STORED_AS_INT4, STORED_AS_INT8, in_its_form
 from host.system.plugins import plugged_in
 from predictor.builder import Network
 from predictor.graph import Graph, Operation, graph_of
 from predictor.latency import parse_term
-from predictor.operators import family, operator_in, quantities
-from predictor.operators.row import Quantities
+from predictor.operators import family, operator_in, quantities, row_named
+from predictor.operators.row import INTEGER_PRECISIONS, Quantities
 from predictor.precision import PRECISIONS, convert
 
 # How much each precision is used, roughly. Float16 weights are widened at loading, so they run as float32 kernels.
-PRECISION_SHARES = {"float32": 0.42, "int8": 0.38, "uint8": 0.1, "dynamic": 0.07, "int16": 0.012}
+PRECISION_SHARES = {"float32": 0.46, "int8": 0.36, "uint8": 0.05, "dynamic": 0.09, "int16": 0.012, "int4": 0.02}
 _OTHER_SHARE = 0.005  # indices and masks
+_VARIANT_SHARE = 0.06  # of its precision's
+# The precision that a model is converted to if it holds such a family, where that is not the family's own.
+_ASKED_AS = {"float32-int4": "int4", STORED_AS_INT8: "dynamic", STORED_AS_INT4: "int4"}
 _MOST_DRAWS = 500
 _NO_TILES = str.maketrans("", "", ":RCKW")
 
@@ -35,32 +50,48 @@ class Family:
         return f"{self.entry.operator}/{self.precision}"
 
     @property
+    def plain(self) -> str:
+        """Its precision without any variant."""
+        return self.precision.partition(" (")[0]
+
+    @property
+    def variant(self) -> str:
+        return self.precision.partition(" (")[2].removesuffix(")")
+
+    @property
     def types(self) -> list[str]:
         """The precisions that a model has if it holds such a kernel."""
-        named = [part for part in self.precision.split(">") if part in PRECISION_SHARES]
+        asked = _ASKED_AS.get(self.variant) or _ASKED_AS.get(self.plain, self.plain)
+        named = [part for part in asked.split(">") if part in PRECISION_SHARES]
         return [part for part in named if part != "float32"] or named
 
     @property
     def share(self) -> float:
-        return self.entry.share * min((PRECISION_SHARES[name] for name in self.types), default=_OTHER_SHARE)
+        precision_share = min((PRECISION_SHARES[name] for name in self.types), default=_OTHER_SHARE)
+        return self.entry.share * precision_share * (_VARIANT_SHARE if self.variant else 1)
 
     def sample(self, draw: Draw) -> tuple[Graph, ...]:
         """A graph with one kernel of this family, and then the same without it, if the entry compares the two."""
-        draw.precision = self.precision
-        if self.entry.without is None:
-            recipes = [(self.entry.sample, draw)]
-        else:
+        draw.precision, draw.variant = _ASKED_AS.get(self.plain, self.plain), self.variant
+        recipes = [(self.entry.sample, draw)]
+        if self.entry.without is not None:
             twin = Draw()
             twin.setstate(draw.getstate())
-            twin.precision = self.precision
-            recipes = [(self.entry.sample, draw), (self.entry.without, twin)]
+            twin.precision = draw.precision
+            recipes.append((self.entry.without, twin))
         graphs = []
         for recipe, source in recipes:
             net = Network()
             recipe(net, source)
-            graph = graph_of(*net.nodes)
-            graphs.append(convert(graph, self.precision) if self.precision in PRECISIONS else graph)
-        return tuple(graphs)
+            graphs.append(self._converted(graph_of(*net.nodes), draw.precision))
+        return in_its_form(graphs[0], draw), *graphs[1:]
+
+    def _converted(self, graph: Graph, precision: str) -> Graph:
+        """An operator gets each precision that its entry lists, even one in which `convert` leaves it in float."""
+        operator = self.entry.operator
+        is_forced = precision in INTEGER_PRECISIONS and precision not in row_named(operator).integer_kernels
+        only = frozenset({operator}) if is_forced and precision in self.entry.precisions else None
+        return convert(graph, precision, only) if precision in PRECISIONS else graph
 
     def samples(self, draw: Draw) -> Iterator[tuple[Graph, ...]]:
         """Without the few that converting makes another family's."""
@@ -71,7 +102,7 @@ class Family:
 @cache
 def entries() -> dict[str, Entry]:
     """By operator. A plug-in imports this package, so its entries are added on first use. They replace ours."""
-    modules = windows, matrices, elementwise, reductions, movement, control, planar
+    modules = windows, matrices, elementwise, reductions, movement, control, selections, volumes, planar, onnx_own
     own = [entry for module in modules for entry in module.ENTRIES]
     return {entry.operator: entry for entry in (*own, *plugged_in("lathost.catalog", Entry, _try_out))}
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from host.catalog.draw import Draw
-from host.catalog.entry import FLOAT, Entry
+from host.catalog.entry import EACH_WIDTH, FLOAT, Entry
 from predictor import Value
 from predictor.builder import Network
-from predictor.building import factors, operation
-from predictor.graph import NO_ID, UNKNOWN, Node, Operation, Tensor, constant
+from predictor.building import operation
+from predictor.graph import NO_ID, UNKNOWN, Constant, Node, Operation, Tensor, constant
 from predictor.precision import ACTIVATION_SCALES
 from predictor.resolve import replanned
 
@@ -24,7 +24,20 @@ def _zeros(net: Network, draw: Draw) -> None:
 
 def _one_hot(net: Network, draw: Draw) -> None:
     indices = net.input(1, draw.size(1, 512), dtype="int32")
-    net.apply("ONE_HOT", indices, constant(draw.size(2, 1000)), factors(), factors(), axis=-1)
+    on = Tensor((), draw.precision, Constant(low=1, high=1))
+    net.apply("ONE_HOT", indices, constant(draw.size(2, 1000)), on, on, axis=-1)
+
+
+def _range(net: Network, draw: Draw) -> None:
+    """Longer than those that a reader works out itself."""
+    net.apply("RANGE", *(constant(each, draw.precision) for each in (0, draw.size(65, 20_000), 1)))
+
+
+def _random(operator: str, net: Network, draw: Draw) -> None:
+    if operator == "MULTINOMIAL":
+        net.apply(operator, net.input(draw.size(1, 8), draw.size(2, 50_000)), constant(draw.size(1, 100)))
+    else:
+        net.apply(operator, constant(draw.shape(3e5)))
 
 
 def _variable(steps: int, net: Network, draw: Draw) -> None:
@@ -76,10 +89,16 @@ def _loop(net: Network, draw: Draw) -> None:
 
 _STATES = ("float32", "int8", "int16")
 
+_MAKERS = {"ZEROS_LIKE": _zeros, "ONE_HOT": _one_hot}
 ENTRIES = [
-    Entry("FILL", _fill, precisions=("float32", "int8", "int32"), share=0.0001),
-    Entry("ZEROS_LIKE", _zeros, precisions=FLOAT, share=0.0001),
-    Entry("ONE_HOT", _one_hot, precisions=FLOAT, share=0.0001),
+    Entry("FILL", _fill, precisions=EACH_WIDTH, share=0.0001),
+    *(Entry(name, sample, ("out",), ("float32", "int64"), 0.0001) for name, sample in _MAKERS.items()),
+    Entry("RANGE", _range, ("out",), ("float32", "int32"), 0.0001),
+    *(
+        Entry(name, partial(_random, name), ("out",), ("int32",), 0.0001)
+        for name in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
+    ),
+    Entry("MULTINOMIAL", partial(_random, "MULTINOMIAL"), ("in",), FLOAT, 0.0001),
     Entry("ASSIGN_VARIABLE", partial(_variable, 2), ("in",), _STATES, 0.0001, partial(_variable, 1)),
     Entry("READ_VARIABLE", partial(_variable, 3), ("out",), _STATES, 0.0001, partial(_variable, 2)),
     Entry("WHILE", _loop, ("trips out", "trips", "trips parts", "trips replanned"), ("any",), 0.03),

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from predictor import Value
 from predictor.builder import Network
-from predictor.graph import Shape
+from predictor.graph import Constant, Shape, Tensor
 from predictor.precision import ACTIVATION_SCALES, PRECISIONS
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 class Draw(random.Random):
     precision = "float32"  # of the family being sampled, such as int8 or float32>int8
+    variant = ""  # of that family, such as mode=cubic
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability
@@ -74,6 +75,16 @@ class Draw(random.Random):
             left = max(left // sizes[-1], 1)
         return (1,) * leading_one + tuple(sizes[::-1])
 
+    def planes(self, high: float = 1e6, channels: int = 0) -> Shape:
+        """An image as ONNX has it, with its channels second."""
+        batch, height, width, channels = self.image(channels, high)
+        return batch, channels, height, width
+
+    def modes(self) -> dict[str, Any]:
+        """The attributes that the variant names."""
+        pairs = (each.partition("=") for each in self.variant.split(", ") if each)
+        return {name: int(value) if value.isdecimal() else value for name, _, value in pairs}
+
     def activation(self) -> str | None:
         return self.choice((None, None, "relu", "relu6"))
 
@@ -81,3 +92,8 @@ class Draw(random.Random):
         """An input of the type being sampled. Float inputs take on a quantised type when the graph is converted."""
         dtype = "float32" if self.precision in PRECISIONS else self.precision.partition(">")[0]
         return net.input(*shape, dtype=dtype, quantization=ACTIVATION_SCALES.get(dtype))
+
+
+def indices(shape: Shape, limit: int, dtype: str = "int32") -> Tensor:
+    """Random positions below the limit."""
+    return Tensor(shape, dtype, Constant(low=0, high=limit - 1))

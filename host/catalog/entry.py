@@ -14,7 +14,11 @@ FLOAT = ("float32",)
 USUAL = ("float32", "int8", "uint8", "int16")
 NO_UINT8 = ("float32", "int8", "int16")
 WEIGHTED = (*USUAL, "dynamic")
-MOVED = (*USUAL, "int32")
+WHOLE = ("int32", "int64")
+# An operator that only moves values is timed once for each width. A common one is also timed in the plain types of
+# those widths, which a delegate leaves to other kernels.
+EACH_WIDTH = ("float32", "int8", "int16", "int64")
+MOVED = (*EACH_WIDTH, "int32", "bool")
 
 # In a term, a capital letter stands for each of these tiles in turn, and the fit keeps those that explain the times.
 TILES = {
@@ -34,10 +38,21 @@ class Entry:
     sample: Callable[[Network, Draw], object]
     # The first is the kernel's main work, by which its time is guessed before any fit.
     terms: tuple[str, ...] = ("out",)
-    precisions: tuple[str, ...] = USUAL
+    precisions: tuple[str, ...] = USUAL  # each may name a variant too, as in "float32 (mode=cubic)"
     share: float = 0.0005  # of the time that real models take, roughly
     # The same network without the kernel, from the same draws. The kernel then costs what it adds to that.
     without: Callable[[Network, Draw], object] | None = None
+
+
+def with_types(net: Network, *dtypes: str) -> None:
+    """Gives these to the last node's outputs."""
+    node = net.nodes[-1]
+    outputs = tuple(tensor._replace(dtype=dtype) for tensor, dtype in zip(node.op.outputs, dtypes))
+    net.nodes[-1] = node._replace(op=node.op.replace(outputs=outputs))
+
+
+def variants_of(precision: str, *variants: str) -> tuple[str, ...]:
+    return tuple(f"{precision} ({variant})" for variant in variants)
 
 
 @cache

@@ -3,30 +3,45 @@
 from __future__ import annotations
 
 from host.catalog.draw import Draw
-from host.catalog.entry import WEIGHTED, Entry
+from host.catalog.entry import WEIGHTED, Entry, variants_of
+from host.catalog.forms import STORED_AS_INT4, STORED_AS_INT8
 from predictor.builder import Network
 from predictor.building import operation, weights
 from predictor.graph import NO_ID, Constant, Quantization, Tensor
 from predictor.precision import ACTIVATION_SCALES
+from predictor.variants import COMPUTED_WEIGHTS, IN_BLOCKS, SIGNED_ACTIVATIONS
+
+_STORED = (STORED_AS_INT8, STORED_AS_INT4)
+
+
+def dense_sizes(draw: Draw) -> tuple[int, int, int]:
+    """The rows, depth and units of a classifier, or of a transformer's layer on its tokens."""
+    if draw.chance(0.35):
+        width = 32 * draw.typical(2, 10, 32)
+        sides = [width, width * draw.choice((1, 1, 2, 3, 4, 4))]
+        draw.shuffle(sides)
+        return draw.typical(8, 128, 3200), sides[0], sides[1]
+    rows = 1 if draw.chance(0.55) else draw.typical(2, 64, 4096)
+    return rows, draw.channels(256, 4096 if rows > 1 else 16384), draw.channels(200, 4096)
 
 
 def _dense(net: Network, draw: Draw) -> None:
-    rows = 1 if draw.chance(0.55) else draw.typical(2, 64, 4096)
-    depth, units = draw.channels(256, 4096 if rows > 1 else 16384), draw.channels(200, 4096)
+    rows, depth, units = dense_sizes(draw)
+    depth += -depth % 32 if IN_BLOCKS in draw.variant else depth % 2 if draw.precision == "int4" else 0
     shape = (1, rows, depth) if draw.chance(0.3) else (rows, depth)
     net.dense(draw.feed(net, shape), units, draw.activation(), bias=draw.chance(0.8))
 
 
 def _matmul(net: Network, draw: Draw) -> None:
-    tokens, head = draw.rounded(draw.typical(4, 100, 1024)), draw.channels(48, 256)
+    tokens, head = draw.rounded(draw.typical(4, 140, 2000)), draw.choice((32, 64, draw.channels(48, 256)))
     batch = draw.choice(((1, draw.size(1, 16)), (draw.size(1, 64),)))
     rows, depth, columns = draw.choice(((tokens, head, tokens), (tokens, tokens, head)))
     if draw.chance(0.3):
         rows, depth, columns = draw.size(1, 512), draw.channels(), draw.channels()
-    left, right = draw.chance(0.05), draw.chance(0.4)
+    left, right = (draw.chance(odds) and draw.variant != SIGNED_ACTIVATIONS for odds in (0.05, 0.3))
     x = draw.feed(net, (*batch, depth, rows) if left else (*batch, rows, depth))
     shape = (columns, depth) if right else (depth, columns)
-    if draw.precision == "dynamic" or draw.chance(0.15):
+    if draw.precision == "dynamic" or draw.variant in _STORED or draw.chance(0.1):
         net.apply("BATCH_MATMUL", x, weights(*shape, fan_in=depth), adj_x=left, adj_y=right)
     else:
         net.apply("BATCH_MATMUL", x, draw.feed(net, (*batch, *shape)), adj_x=left, adj_y=right)
@@ -55,15 +70,23 @@ def _lstm(net: Network, draw: Draw) -> None:
     net.place(op.replace(native=native), (x.id, *[NO_ID] * 23))
 
 
-_DENSE_TERMS = (
+DENSE_TERMS = (
     "rows:R channels:C depth:K",
     "rows:R channels:C",
     "rows depth:K",
     "channels:C depth:K",
     "rows",
     "channels",
+    "rows:R channels:C blocks",
 )
-_MATMUL_TERMS = (
+_DENSE_FORMS = (
+    *WEIGHTED,
+    "float32-int4",
+    *variants_of("float32-int4", IN_BLOCKS),
+    *variants_of("float32", COMPUTED_WEIGHTS, *_STORED),
+    *variants_of("int8", COMPUTED_WEIGHTS),
+)
+MATMUL_TERMS = (
     "matrices rows:R channels:C depth:K",
     "matrices rows channels:C",
     "matrices rows depth",
@@ -83,7 +106,13 @@ _LSTM_TERMS = (
 )
 
 ENTRIES = [
-    Entry("FULLY_CONNECTED", _dense, _DENSE_TERMS, WEIGHTED, 0.1),
-    Entry("BATCH_MATMUL", _matmul, _MATMUL_TERMS, ("float32", "int8", "int16", "dynamic"), 0.02),
+    Entry("FULLY_CONNECTED", _dense, DENSE_TERMS, _DENSE_FORMS, 0.2),
+    Entry(
+        "BATCH_MATMUL",
+        _matmul,
+        MATMUL_TERMS,
+        ("float32", "int8", "int16", "dynamic", *variants_of("float32", *_STORED)),
+        0.06,
+    ),
     Entry("UNIDIRECTIONAL_SEQUENCE_LSTM", _lstm, _LSTM_TERMS, ("float32", "int8", "dynamic"), 0.03),
 ]

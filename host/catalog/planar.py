@@ -11,12 +11,13 @@ from predictor import Value
 from predictor.builder import Network
 from predictor.building import factors, weights
 from predictor.graph import NO_ID, Node, Operation, Shape, Tensor
+from predictor.operators import OPERATORS
 from predictor.operators.planar import GATES, PLANAR
 
 
 def _planes(draw: Draw) -> Shape:
-    batch, height, width, channels = draw.image(high=3e6)
-    return (batch, channels, height, width) if draw.chance(0.9) else (batch, channels, height * width)
+    batch, channels, height, width = shape = draw.planes(3e6)
+    return shape if draw.chance(0.8) else (batch, channels, height * width)
 
 
 def _batch_norm(net: Network, draw: Draw) -> None:
@@ -30,7 +31,7 @@ def _instance_norm(net: Network, draw: Draw) -> None:
 
 
 def _layer_norm(net: Network, draw: Draw) -> None:
-    x = draw.feed(net, (1, draw.size(1, 3000), draw.channels(200)))
+    x = draw.feed(net, (1, draw.size(1, 5000), draw.channels(160)))
     net.apply("LAYER_NORM", x, factors(x.channels), factors(x.channels), axis=2)
 
 
@@ -58,6 +59,10 @@ def _off_the_fast_path(entry: Entry, net: Network, draw: Draw) -> None:
     op, inputs, outputs, _ = net.nodes.pop()
     if is_convolution and draw.chance(0.3):
         op, inputs = op.replace(inputs=op.inputs[:2], options={**op.options, "activation": None}), inputs[:2]
+    elif is_convolution and draw.chance(0.5):  # as between conversions, where a DEQUANTIZE makes the weights
+        fed = net.input(*op.inputs[1].shape)
+        op = op.replace(inputs=(op.inputs[0], fed.tensor, *op.inputs[2:]), options={**op.options, "activation": None})
+        inputs = (inputs[0], fed.id, *inputs[2:])
     net.nodes.append(Node(op.replace(type=PLANAR + op.type), inputs, outputs))
 
 
@@ -102,7 +107,7 @@ def _call(net: Network, draw: Draw) -> None:
 
 
 _NORM_TERMS = ("runs inner:C", "runs")
-_RECURRENT_TERMS = (
+RECURRENT_TERMS = (
     "directions steps batch units depth",
     "directions steps batch units units",
     "directions steps units units",
@@ -128,18 +133,18 @@ ENTRIES = [
     Entry("CALL", _call, ("steps", "inputs", "outputs"), (), 0.03),
     Entry("BATCH_NORM", _batch_norm, _NORM_TERMS, (), 0.01),
     Entry("INSTANCE_NORM", _instance_norm, _NORM_TERMS, (), 0.003),
-    Entry("LAYER_NORM", _layer_norm, _NORM_TERMS, (), 0.005),
-    Entry("LSTM", partial(_recurrent, "LSTM"), _RECURRENT_TERMS, (), 0.03),
-    Entry("GRU", partial(_recurrent, "GRU"), _RECURRENT_TERMS, (), 0.01),
+    Entry("LAYER_NORM", _layer_norm, _NORM_TERMS, (), 0.015),
+    Entry("LSTM", partial(_recurrent, "LSTM"), RECURRENT_TERMS, (), 0.03),
+    Entry("GRU", partial(_recurrent, "GRU"), RECURRENT_TERMS, (), 0.01),
     *(
         Entry(
             PLANAR + entry.operator,
             partial(_off_the_fast_path, entry),
             (*entry.terms, *_MORE_TERMS.get(entry.operator, _PLANE_TERMS[:2])),
             (),
-            entry.share / 4,
+            entry.share / 3,
         )
         for entry in windows.ENTRIES
-        if entry.operator.endswith(("CONV_2D", "POOL_2D")) or entry.operator.startswith("RESIZE")
+        if PLANAR + entry.operator in OPERATORS
     ),
 ]

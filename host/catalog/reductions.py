@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import partial
 
 from host.catalog.draw import Draw
-from host.catalog.entry import FLOAT, MOVED, USUAL, Entry
+from host.catalog.entry import FLOAT, USUAL, Entry, with_types
 from predictor import Value
 from predictor.builder import Network
-from predictor.graph import Constant, Quantization, Tensor, constant
+from predictor.graph import Constant, Quantization, Shape, Tensor, constant
 
 
-def _reduce(spatial: float, operator: str, net: Network, draw: Draw) -> None:
+def reduced(draw: Draw, spatial: float) -> tuple[Shape, list[int]]:
+    """A shape and some of its axes, which with the chance `spatial` are an image's height and width."""
     if draw.chance(spatial):
         shape, axes = draw.image(), [1, 2]
     else:
@@ -20,11 +21,19 @@ def _reduce(spatial: float, operator: str, net: Network, draw: Draw) -> None:
         axes = list(
             draw.pick({(last,): 5, (any_one,): 3, tuple(range(min(any_one, 1), len(shape))): 1, (last - 1,): 2})
         )
+    return shape, axes
+
+
+def _reduce(spatial: float, operator: str, net: Network, draw: Draw) -> None:
+    shape, axes = reduced(draw, spatial)
     net.apply(operator, draw.feed(net, shape), constant(axes), keep_dims=draw.chance(0.6))
 
 
 def _classes(net: Network, draw: Draw) -> Value:
     """Scores for one item, for each anchor or pixel, or for each pair of tokens."""
+    if draw.chance(0.3):
+        tokens = draw.typical(8, 140, 2000)
+        return draw.feed(net, (1, draw.size(1, 12), tokens, tokens))
     classes = draw.choice((draw.size(2, 100), draw.size(2, 2000)))
     rows = 1 if draw.chance(0.3) else draw.size(2, 4e6 / classes)
     side = max(int(rows**0.5), 1)
@@ -37,15 +46,14 @@ def _along_last(operator: str, net: Network, draw: Draw) -> None:
 
 def _position(operator: str, net: Network, draw: Draw) -> None:
     x, wide = _classes(net, draw), draw.chance(0.5)
-    axis = len(x.shape) - 1 if draw.chance(0.85) or x.shape[1] == 1 else 1
+    axis = len(x.shape) - 1 if draw.chance(0.7) or x.shape[1] == 1 else 1
     net.apply(operator, x, constant(axis), dtype="int64" if wide else "int32", output_type=4 if wide else 2)
 
 
 def _top(net: Network, draw: Draw) -> None:
     x = draw.feed(net, (draw.choice((1, 1, draw.size(1, 100))), draw.size(10, 50_000)))
     net.apply("TOPK_V2", x, constant(draw.size(1, min(x.channels, 300))))
-    values, positions = (node := net.nodes[-1]).op.outputs
-    net.nodes[-1] = node._replace(op=node.op.replace(outputs=(values, positions._replace(dtype="int32"))))
+    with_types(net, x.tensor.dtype, "int32")
 
 
 def _cumulative(net: Network, draw: Draw) -> None:
@@ -82,7 +90,7 @@ def _detection(net: Network, draw: Draw) -> None:
     net.apply("TFLite_Detection_PostProcess", boxes, scores, priors, **options)
 
 
-_TERMS = ("in", "runs inner:C", "runs leftover", "runs", "out:C", "in rank")
+REDUCTION_TERMS = ("in", "runs inner:C", "runs leftover", "runs", "out:C", "in rank")
 _ROW_TERMS = ("runs inner:C", "runs")
 _DETECTION_TERMS = (
     "anchors classes",
@@ -93,20 +101,24 @@ _DETECTION_TERMS = (
 )
 
 ENTRIES = [
-    Entry("MEAN", partial(_reduce, 0.55, "MEAN"), _TERMS, USUAL, 0.012),
-    Entry("SUM", partial(_reduce, 0.2, "SUM"), _TERMS, MOVED, 0.002),
-    *(Entry(name, partial(_reduce, 0.2, name), _TERMS) for name in ("REDUCE_MAX", "REDUCE_MIN")),
-    Entry("REDUCE_PROD", partial(_reduce, 0, "REDUCE_PROD"), _TERMS, FLOAT, 0.0001),
-    *(Entry(name, partial(_reduce, 0, name), _TERMS, ("bool",), 0.0001) for name in ("REDUCE_ANY", "REDUCE_ALL")),
-    Entry("ARG_MAX", partial(_position, "ARG_MAX"), _TERMS, ("float32", "int8", "uint8"), 0.003),
-    Entry("ARG_MIN", partial(_position, "ARG_MIN"), _TERMS, ("float32", "int8"), 0.0002),
-    Entry("SOFTMAX", partial(_along_last, "SOFTMAX"), _ROW_TERMS, USUAL, 0.008),
+    Entry("MEAN", partial(_reduce, 0.45, "MEAN"), REDUCTION_TERMS, (*USUAL, "int32"), 0.02),
+    Entry("SUM", partial(_reduce, 0.2, "SUM"), REDUCTION_TERMS, (*USUAL, "int32"), 0.003),
+    Entry("REDUCE_MAX", partial(_reduce, 0.2, "REDUCE_MAX"), REDUCTION_TERMS, (*USUAL, "int32")),
+    Entry("REDUCE_MIN", partial(_reduce, 0.2, "REDUCE_MIN"), REDUCTION_TERMS, ("float32", "int8")),
+    Entry("REDUCE_PROD", partial(_reduce, 0, "REDUCE_PROD"), REDUCTION_TERMS, ("float32", "int32"), 0.0001),
+    *(
+        Entry(name, partial(_reduce, 0, name), REDUCTION_TERMS, ("bool",), 0.0001)
+        for name in ("REDUCE_ANY", "REDUCE_ALL")
+    ),
+    Entry("ARG_MAX", partial(_position, "ARG_MAX"), REDUCTION_TERMS, ("float32", "int8", "uint8", "int32"), 0.003),
+    Entry("ARG_MIN", partial(_position, "ARG_MIN"), REDUCTION_TERMS, ("float32", "int8"), 0.0002),
+    Entry("SOFTMAX", partial(_along_last, "SOFTMAX"), _ROW_TERMS, USUAL, 0.03),
     Entry("LOG_SOFTMAX", partial(_along_last, "LOG_SOFTMAX"), _ROW_TERMS, ("float32", "int8")),
     Entry(
         "L2_NORMALIZATION", partial(_along_last, "L2_NORMALIZATION"), _ROW_TERMS, ("float32", "int8", "uint8"), 0.0002
     ),
-    Entry("TOPK_V2", _top, ("in", "runs", "out channels"), ("float32", "int8", "uint8"), 0.0002),
-    Entry("CUMSUM", _cumulative, _TERMS, FLOAT, 0.0001),
+    Entry("TOPK_V2", _top, ("in", "runs", "out channels"), ("float32", "int8", "uint8", "int32"), 0.0005),
+    Entry("CUMSUM", _cumulative, REDUCTION_TERMS, ("float32", "int32"), 0.0001),
     Entry("LOCAL_RESPONSE_NORMALIZATION", _response, ("out", "out radius", "runs"), FLOAT, 0.0002),
     Entry("TFLite_Detection_PostProcess", _detection, _DETECTION_TERMS, ("float32", "uint8"), 0.006),
 ]

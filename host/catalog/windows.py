@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from host.catalog.draw import Draw
-from host.catalog.entry import WEIGHTED, Entry
+from host.catalog.entry import EACH_WIDTH, FLOAT, WEIGHTED, Entry, variants_of
+from host.catalog.forms import STORED_AS_INT4, STORED_AS_INT8
 from predictor.builder import Network
 from predictor.building import weights
 from predictor.graph import Shape, constant
@@ -200,19 +201,24 @@ _POOL_TERMS = (
 _RESIZE_TERMS = ("rows channels:C", "rows", "lines", "in_rows channels:C", "in_rows")
 COPY_TERMS = ("runs inner:C", "runs")
 
+_FILTERS = (*WEIGHTED, *variants_of("float32", STORED_AS_INT8))
 ENTRIES = [
-    Entry("CONV_2D", _conv, _CONV_TERMS, WEIGHTED, 0.54),
-    Entry("DEPTHWISE_CONV_2D", _depthwise, _DEPTHWISE_TERMS, WEIGHTED, 0.16),
-    Entry("TRANSPOSE_CONV", _transpose_conv, _TRANSPOSE_CONV_TERMS, WEIGHTED, 0.01),
+    Entry("CONV_2D", _conv, _CONV_TERMS, (*_FILTERS, "float32-int4", *variants_of("float32", STORED_AS_INT4)), 0.44),
+    Entry("DEPTHWISE_CONV_2D", _depthwise, _DEPTHWISE_TERMS, _FILTERS, 0.13),
+    Entry("TRANSPOSE_CONV", _transpose_conv, _TRANSPOSE_CONV_TERMS, _FILTERS, 0.01),
     Entry("MAX_POOL_2D", partial(_pool, 0.08, "MAX_POOL_2D"), _POOL_TERMS, share=0.01),
     Entry("AVERAGE_POOL_2D", partial(_pool, 0.6, "AVERAGE_POOL_2D"), _POOL_TERMS, share=0.01),
+    Entry("L2_POOL_2D", partial(_pool, 0.1, "L2_POOL_2D"), _POOL_TERMS, FLOAT, 0.0001),
     *(
         Entry(name, partial(_resize, name), _RESIZE_TERMS, share=0.01)
         for name in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
     ),
-    *(Entry(name, partial(_space_and_batch, name), COPY_TERMS) for name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")),
     *(
-        Entry(name, partial(_space_and_depth, name), COPY_TERMS, ("float32", "int8", "uint8"))
+        Entry(name, partial(_space_and_batch, name), COPY_TERMS, EACH_WIDTH)
+        for name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+    ),
+    *(
+        Entry(name, partial(_space_and_depth, name), COPY_TERMS, ("float32", "int8", "int64"))
         for name in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
     ),
 ]

@@ -56,7 +56,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=1x224x224x3",
-        help="an input's shape",
+        help="an input's shape, or the size of a named dimension, such as sequence_length=128",
     )
     parser.add_argument("--signature", metavar="NAME", help="the entry point (default: the model's first)")
 

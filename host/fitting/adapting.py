@@ -58,7 +58,7 @@ def adapt_to_models(
     before = base.predict_many(graphs)
     before_ms = np.array([each.latency_ms for each in before])
     kernels = Kernels([each.graph for each in before], base.splitter)
-    ms, members = kernels.modelled(base.kernels)[0], kernels.members()
+    ms, members = kernels.modelled(base.kernels)[0], kernels.members(base.kernels)
     timed = {name: kernels.quantities(each) for name, each in members.items()}
     unit_ns = ms.sum() / sum(_main_costs_ms(name, each).sum() for name, each in timed.items())
     widths = [width_in(max(each.kernels, key=lambda kernel: kernel.latency_ms or 0).family) for each in before]

@@ -43,7 +43,7 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
     def guesses(parts_ms: Iterable[np.ndarray], effects: Iterable[Effects], are_signed: bool = False) -> Guesses:
         return Guesses(np.column_stack([kernels.per_graph(each) for each in parts_ms]), list(effects), are_signed)
 
-    members = kernels.members()
+    members = kernels.members(alone.kernels)
     groups = {"call": call_guess(kernels, call_ms)}
     for name, own in members.items():
         scale: Effects = {("family", name): _FAMILY_DEVIATION, ("precision", precision_in(name)): _PRECISION_DEVIATION}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,16 @@ from host.fitting.regions import Sample, significant
 from predictor import Predictor
 from predictor.latency import Correction, KernelModel, Region, TimedLayers
 from predictor.operators import operator_in
+from predictor.stand_ins import priced_as
 
 # The quantities that change when a model's input does. The others say which layer a kernel is.
 _SIZES = {
     *("in", "out", "bytes", "activation_bytes", "rows", "lines", "width", "in_rows", "in_lines", "in_width", "runs"),
     *("inner", "alignment", "leftover", "smaller", "reduced", "added", "taps", "zoom", "read", "written", "planes"),
     *("read_alignment", "matrices", "right_matrices", "steps", "batch", "anchors", "trips", "edge_rows"),
+    *("length", "lanes", "updates", "passes", "boxes", "transforms", "bins"),
 }
+_NO_LAYERS: dict[str, Any] = {"corrected_by": (), "corrections": {}, "layers": TimedLayers()}
 _LAYER_SPREAD = 0.05  # how far a layer's time in a model is taken to stray from its own time alone
 
 
@@ -27,8 +31,14 @@ def extend(predictor: Predictor, samples: Mapping[str, Sequence[Sample]]) -> Pre
     """Every layer gets a correction, and no entry is lost. A family that was never swept prices those layers only."""
     kernels = dict(predictor.kernels)
     for name, rows in samples.items():
-        kernels[name] = corrected(kernels.get(name) or _in_proportion(name, rows), rows)
+        kernels[name] = corrected(_base(name, predictor.kernels) or _in_proportion(name, rows), rows)
     return replace(predictor, kernels=kernels)
+
+
+def _base(name: str, models: Mapping[str, KernelModel]) -> KernelModel | None:
+    """The family's own model, or that of its stand-in without the layers that were timed for that one."""
+    model = models.get(priced_as(name, models))
+    return model if model is None or name in models else replace(model, **_NO_LAYERS)
 
 
 def _in_proportion(name: str, samples: Sequence[Sample]) -> KernelModel:

@@ -55,7 +55,8 @@ def samples_of(trials: Iterable[Trial], pace: Pace, known: Predictor) -> dict[st
     The edges are costed by the `known` models or, where there are none, by a fit to the trials that timed them. Where
     none did, a call takes what an idle one did.
     """
-    lower = lowering_for(known.target)
+    trials = list(trials)
+    lower = lowering_for(known.target, swept={*known.kernels, *(trial.source for trial in trials)})
     samples: dict[str, list[Sample]] = {}
     edges: dict[str, list[_Edge]] = {}
     for trial in with_clean_rounds(trials, pace):

@@ -20,6 +20,7 @@ from host.system.errors import UserError
 from predictor import ModelError, read_model
 from predictor.graph import UNKNOWN, format_shape
 from predictor.readers import Shapes
+from predictor.resolve import is_setting
 from protocol import ITEM_BYTES, Job, RuntimeOptions, made_up_array
 
 _MOST_VALUES, _MOST_STRINGS = 2**30, 2**24  # in one made-up input
@@ -43,11 +44,12 @@ def file_job(
                     f"the runtime {options.runtime} chooses its own inputs", "Leave out --shape and --input."
                 )
             return job
+        shapes = declared.by_input(path, shapes, is_all=not arrays)
         slots = declared.shaped(shapes).inputs
         given = given_inputs(arrays or {}, slots, "--input", f"The model takes {', '.join(map(str, slots))}.")
         slots = tuple(_fitted(slot, given[slot.name], shapes) if slot.name in given else slot for slot in slots)
         slots = ready_to_make_up(slots, path, signature)
-    except UserError as error:
+    except (UserError, ModelError) as error:
         raise UserError(f"{path}: {error}") from error
     inputs = {
         slot.name: made_up_array(slot.dtype, slot.shape, seed) if slot.usual is None else to_array(slot.usual)
@@ -59,8 +61,8 @@ def file_job(
 def shapes_of(job: Job) -> dict[str, tuple[int, ...]]:
     """The shapes of a job's inputs, as a reader takes them: a whole number's value stands in place of its shape."""
     return {
-        name: tuple(np.frombuffer(array.data, array.dtype).tolist())
-        if not array.shape and array.dtype in ("int32", "int64") and isinstance(array.data, bytes)
+        name: (int(np.frombuffer(array.data, array.dtype).item()),)
+        if is_setting(array.shape, array.dtype) and isinstance(array.data, bytes)
         else array.shape
         for name, array in job.inputs.items()
     }

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from host.devices import Device
 from host.system.errors import UserError
 from predictor.graph import UNKNOWN, Quantization, Shape, format_shape
-from predictor.readers import Shapes
+from predictor.readers import Shapes, input_shapes
+from predictor.resolve import is_setting
 from protocol import Job, Port, RuntimeOptions
 
 
@@ -27,7 +29,7 @@ class Slot:
 
     @property
     def is_whole_number(self) -> bool:
-        return not self.shape and self.dtype in ("int32", "int64")
+        return is_setting(self.shape, self.dtype)
 
     def __str__(self) -> str:
         return f"{self.names[-1]} ({format_shape(self.shape)} {self.dtype})"
@@ -54,6 +56,11 @@ class Interface:
         declared = next((slot for slot in self.outputs if name in slot.names), Slot((name,), (), ""))
         return replace(declared, shape=values.shape, dtype=values.dtype.name)
 
+    def by_input(self, path: Path, shapes: Shapes, is_all: bool = False) -> Shapes:
+        """The shapes with any named dimensions turned into those of inputs. `is_all` if no arrays will tell more."""
+        known = {"", *(name for slot in self.inputs for name in slot.names)}
+        return input_shapes(path, shapes) if is_all or not known.issuperset(shapes or ()) else shapes
+
     def shaped(self, shapes: Shapes) -> Interface:
         """With the shapes that the user gave. The name "" stands for a model's only input."""
         inputs = list(self.inputs)
@@ -69,7 +76,7 @@ class Interface:
 
 def _shaped(slot: Slot, shape: Shape) -> Slot:
     if slot.is_whole_number and len(shape) == 1:  # it has no shape to give, so one size stands for its value
-        return replace(slot, usual=np.array(shape[0], slot.dtype))
+        return replace(slot, usual=np.full(slot.shape, shape[0], slot.dtype))
     # A runtime lists an input of unknown rank as a scalar.
     if slot.shape and len(shape) != len(slot.shape):
         raise UserError(f"the input {slot} cannot be {format_shape(shape)}", f"Give {len(slot.shape)} dimensions.")

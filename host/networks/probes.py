@@ -90,6 +90,7 @@ STEPS: dict[str, Step] = {
     "depthwise": lambda net, x: net.depthwise(x, 3, padding="valid"),
     "padded depthwise": lambda net, x: net.depthwise(x, 3),
     "dense": lambda net, x: net.dense(x, net.size.channels),
+    "matmul": lambda net, x: net.matmul(x, net.input(*x.shape[:2], x.channels, 2)),
     "transpose conv": _transpose_conv,
     "max pool": lambda net, x: net.max_pool(x, 2, 1, "valid"),
     "average pool": lambda net, x: net.average_pool(x, 2, 1, "valid"),

@@ -7,27 +7,37 @@ from dataclasses import dataclass
 
 from host.catalog.draw import Draw
 from host.networks import blocks
+from host.networks.exports import Exporter
 from predictor import Value
 from predictor.builder import Network
-from predictor.building import factors
-from predictor.graph import Graph, constant, graph_of
+from predictor.building import factors, weights
+from predictor.graph import Graph, graph_of
 from predictor.precision import convert
+
+Quantize = Callable[[Graph, str], Graph]
 
 
 @dataclass(frozen=True)
 class _Style:
     """The habits that one network keeps to throughout."""
 
-    net: Network
-    draw: Draw
+    exporter: Exporter
     activation: str
-    pads: bool  # padding is an operator of its own, as in models that came from PyTorch
+    pads: bool  # a strided layer's padding is an operator of its own, as in models that came from PyTorch
     separate: bool  # so is each activation
+
+    @property
+    def net(self) -> Network:
+        return self.exporter.net
+
+    @property
+    def draw(self) -> Draw:
+        return self.exporter.draw
 
     def layer(self, x: Value, channels: int | None, kernel: int, stride: int, linear: bool = False) -> Value:
         """A convolution, or without `channels` a depthwise one."""
         net, padding = self.net, "same"
-        if self.pads and kernel > 1:
+        if self.pads and kernel > 1 and stride > 1:
             x, padding = net.pad(x, (0, 0), *[(kernel // 2, kernel // 2)] * 2, (0, 0)), "valid"
         activation = None if linear else self.activation
         carried = None if self.separate else activation
@@ -84,9 +94,38 @@ def _shuffle(style: _Style, x: Value, channels: int, stride: int) -> Value:
     if stride > 1 or x.channels % 2:
         x = net.concat([_separable(style, x, max(channels // 2, 4), stride) for _ in range(2)])
     else:
-        kept, changed = net.apply_all("SPLIT", constant(3), x, num_splits=2)
+        kept, changed = style.exporter.parts(x, 2)
         x = net.concat([kept, _separable(style, style.layer(changed, changed.channels, 1, 1), changed.channels, 1)])
     return net.reshape(net.transpose(net.reshape(x, *x.shape[:3], 2, -1), 0, 1, 2, 4, 3), *x.shape)
+
+
+def _cross_stage(style: _Style, x: Value, channels: int, stride: int) -> Value:
+    """Half of the channels go through residual blocks, and all that was made is joined, as in today's detectors."""
+    half = max(channels // 2, 4)
+    parts = style.exporter.parts(
+        style.layer(style.layer(x, channels, 3, stride) if stride > 1 else x, 2 * half, 1, 1), 2
+    )
+    for _ in range(style.draw.randint(1, 2)):
+        parts.append(style.net.add(parts[-1], style.layer(style.layer(parts[-1], half, 3, 1), half, 3, 1)))
+    return style.layer(style.net.concat(parts), channels, 1, 1)
+
+
+def _mixer(style: _Style, x: Value, channels: int, stride: int) -> Value:
+    """A wide depthwise window and then a perceptron on each pixel, as in the networks that follow transformers."""
+    net, exporter, draw = style.net, style.exporter, style.draw
+    x = x if stride == 1 and x.channels == channels else net.conv(x, channels, stride, stride)
+    y, hidden = net.depthwise(x, draw.choice((3, 7, 7))), channels * draw.randint(2, 4)
+    if style.separate:
+        y = net.conv(net.conv(y, hidden, activation="gelu"), channels)
+    else:
+        y = exporter.feed_forward(exporter.layer_norm(y), hidden, "gelu")
+    return net.add(x, net.apply("MUL", y, factors(channels)))
+
+
+def _hybrid(style: _Style, x: Value, channels: int, stride: int) -> Value:
+    """Attention, once the image is small enough for it."""
+    x = _inverted(style, x, blocks.eighths(channels), stride)
+    return style.exporter.on_pixels(x, style.draw.choice((1, 2, 4))) if x.shape[1] * x.shape[2] <= 400 else x
 
 
 _BLOCKS: dict[Callable[[_Style, Value, int, int], Value], float] = {
@@ -98,12 +137,17 @@ _BLOCKS: dict[Callable[[_Style, Value, int, int], Value], float] = {
     _branches: 1,
     _shuffle: 1,
     _normalized: 0.7,
+    _cross_stage: 3,
+    _mixer: 3.5,
+    _hybrid: 2,
 }
 
 
-def _vision(net: Network, draw: Draw) -> None:
-    activation = draw.pick({"relu": 5, "relu6": 4, "hard_swish": 1.5, "prelu": 1, "swish": 1, "leaky_relu": 0.7})
-    style = _Style(net, draw, activation, draw.chance(0.2), draw.precision.startswith("float") and draw.chance(0.2))
+def _vision(exporter: Exporter) -> None:
+    net, draw = exporter.net, exporter.draw
+    activation = draw.pick({"relu": 5, "relu6": 3, "hard_swish": 1.5, "prelu": 1, "swish": 3, "leaky_relu": 0.7})
+    pads = not exporter.for_onnx and draw.chance(0.5)
+    style = _Style(exporter, activation, pads, draw.precision.startswith("float") and draw.chance(0.3))
     height = draw.typical(20, 160, 560)
     width = height if draw.chance(0.75) else max(round(height * draw.uniform(0.3, 1.6)), 8)
     channels, growth = draw.rounded(draw.typical(8, 18, 72)), draw.uniform(1.3, 2.1)
@@ -117,7 +161,7 @@ def _vision(net: Network, draw: Draw) -> None:
             x = draw.choice(kinds)(style, x, channels, 2 if stage and not block and min(x.shape[1:3]) > 3 else 1)
         stages.append(x)
         channels = min(draw.rounded(round(channels * growth)), 1536)
-    head = draw.pick({"classes": 5, "boxes": 2.5, "pixels": 2})
+    head = draw.pick({"classes": 5, "boxes": 1.5, "bins": 1, "pixels": 2})
     if head == "classes":
         x = (
             net.mean(x)
@@ -125,6 +169,8 @@ def _vision(net: Network, draw: Draw) -> None:
             else net.reshape(net.average_pool(x, (x.shape[1], x.shape[2]), padding="valid"), 1, -1)
         )
         net.activate(net.dense(x, draw.size(2, 1200)), "softmax")
+    elif head == "bins":
+        exporter.box_head(stages[-2:], draw.size(1, 80))
     elif head == "boxes":
         for values in (4, draw.size(1, 30)):
             net.concat([net.reshape(net.conv(each, 3 * values), 1, -1, values) for each in stages[-2:]], 1)
@@ -135,14 +181,16 @@ def _vision(net: Network, draw: Draw) -> None:
         net.conv(x, draw.size(1, 24), activation=draw.choice((None, "sigmoid")))
 
 
-def _perceptron(net: Network, draw: Draw) -> None:
+def _perceptron(exporter: Exporter) -> None:
+    net, draw = exporter.net, exporter.draw
     width = draw.typical(8, 300, 4096)
     x = net.input(1 if draw.chance(0.8) else draw.size(2, 64), draw.channels(width, 4 * width))
     for _ in range(draw.randint(2, 12)):
         x = net.dense(x, draw.rounded(draw.size(width / 2, width)), draw.pick({"relu": 6, "tanh": 1, "sigmoid": 1}))
 
 
-def _sequence(net: Network, draw: Draw) -> None:
+def _sequence(exporter: Exporter) -> None:
+    net, draw = exporter.net, exporter.draw
     channels = draw.channels(48, 256)
     x = net.input(1, 1, draw.size(4, 2000), draw.size(1, 64))
     for _ in range(draw.randint(2, 8)):
@@ -156,16 +204,21 @@ def _sequence(net: Network, draw: Draw) -> None:
     net.dense(net.mean(x), draw.size(1, 40), "sigmoid")
 
 
-def _attention(net: Network, draw: Draw) -> None:
-    heads = draw.randint(1, 8)
-    width = heads * draw.choice((16, 24, 32, 48, 64))
-    x = net.dense(net.input(1, draw.typical(8, 80, 500), draw.channels()), width)
-    activation = draw.choice(("gelu", "gelu", "relu", "swish"))
-    for _ in range(draw.randint(1, 4)):
-        x = blocks.transformer(net, x, heads, width * draw.randint(1, 4), activation, norm_first=draw.chance(0.5))
+def _attention(exporter: Exporter) -> None:
+    """On the patches of an image, or on the embeddings of a text."""
+    net, draw = exporter.net, exporter.draw
+    heads, is_of_text = draw.randint(2, 12), draw.chance(0.5)
+    width = heads * draw.choice((16, 32, 32, 48, 64, 64))
+    if is_of_text:
+        x = net.apply("GATHER", weights(500, width), net.input(1, draw.typical(8, 100, 1200), dtype="int32"))
+    else:
+        side = 8 * draw.typical(4, 14, 36)
+        x = net.reshape(net.conv(net.input(1, side, side, 3), width, 8, 8), 1, -1, width)
+    exporter.transformer(net.apply("ADD", x, weights(*x.shape)), heads, draw.randint(1, 5), is_of_text)
 
 
-def _recurrent(net: Network, draw: Draw) -> None:
+def _recurrent(exporter: Exporter) -> None:
+    net, draw = exporter.net, exporter.draw
     units, features = draw.rounded(draw.typical(8, 80, 400)), draw.channels(32, 400)
     output, cell = net.input(1, units), net.input(1, units)
     for _ in range(draw.size(1, 16)):
@@ -173,10 +226,10 @@ def _recurrent(net: Network, draw: Draw) -> None:
     net.dense(output, draw.size(1, 300))
 
 
-_KINDS = {_vision: 68, _perceptron: 14, _sequence: 5, _attention: 8, _recurrent: 5}
+_KINDS = {_vision: 62, _perceptron: 9, _sequence: 4, _attention: 21, _recurrent: 4}
 
 
-def random_stack(draw: Draw, precision: str) -> Graph:
+def random_stack(draw: Draw, precision: str, for_onnx: bool = False, quantize: Quantize = convert) -> Graph:
     net, draw.precision = Network(), precision
-    draw.pick(_KINDS)(net, draw)
-    return convert(graph_of(*net.nodes), precision)
+    draw.pick(_KINDS)(Exporter(net, draw, for_onnx))
+    return quantize(graph_of(*net.nodes), precision)

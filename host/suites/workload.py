@@ -61,7 +61,7 @@ def describe_by_runtime(device: Device, options: RuntimeOptions) -> Describe:
         interface = ask_interface(device, options, job)
         if interface is None:
             raise UserError(f"the runtime {options.runtime} chooses its own inputs and returns no outputs")
-        return interface.shaped(shapes)
+        return interface.shaped(interface.by_input(path, shapes))
 
     return describe
 

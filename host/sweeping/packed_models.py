@@ -17,7 +17,6 @@ from host.catalog.draw import Draw
 from host.fitting.slow_compiler import kinds_of_chain
 from host.networks.fixed import idle_graph
 from host.networks.probes import side_by_side
-from host.networks.stacks import random_stack
 from host.sweeping.sampler import bytes_needed, most_bytes, work_of
 from host.workspace import Series
 from host.workspace.trials import NETWORK, PACK, Trial
@@ -40,7 +39,7 @@ class PackedModels:
     def __init__(
         self, backend: Backend, precisions: Collection[str], series: Series, memory_bytes: int, seed: int
     ) -> None:
-        self._draw, self._most_bytes = Draw(seed), most_bytes(memory_bytes)
+        self._backend, self._draw, self._most_bytes = backend, Draw(seed), most_bytes(memory_bytes)
         self._network_shares = backend.network_shares(precisions)
         self._timed, self._failed = Counter(series.counts(NETWORK)), Counter[str]()
         # A model cannot hold the same variable twice, and few compilers take one at all.
@@ -82,7 +81,7 @@ class PackedModels:
 
     def _network(self) -> Trial:
         precision = self._draw.pick(self._network_shares)
-        networks = (random_stack(self._draw, precision) for _ in range(_MOST_TRIES))
+        networks = (self._backend.network(self._draw, precision) for _ in range(_MOST_TRIES))
         return Trial(NETWORK, precision, tuple(self._large(networks, 1, self._most_bytes, _MOST_NETWORK_WORK)))
 
     def _unseen_families(self) -> Trial:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from host.backends.record import Backend
 from host.catalog import Family, main_work, subject
 from host.catalog.draw import Draw
-from host.networks.stacks import random_stack
 from host.workspace.trials import KERNEL, NETWORK, Trial
 from predictor import Graph, Predictor
 from predictor.latency import KernelModel
@@ -76,10 +75,10 @@ class Source:
     timed_work: float = 0.0
     largest_work: float = 0.0
 
-    def graphs(self, draw: Draw) -> Iterator[tuple[Graph, ...]]:
+    def graphs(self, draw: Draw, backend: Backend) -> Iterator[tuple[Graph, ...]]:
         if self.family:
             return self.family.samples(draw)
-        return ((random_stack(draw, self.name),) for _ in itertools.count())
+        return ((backend.network(draw, self.name),) for _ in itertools.count())
 
     def cost_s(self, work: float) -> float:
         return self.least_s + work * self.timed_s / self.timed_work if self.timed_work else self.least_s * 2
@@ -105,7 +104,7 @@ class Sampler:
         seed: int,
     ) -> None:
         """`job_s` is what a small job costs on the device, and `counts` are the kernels that it has timed before."""
-        self._budget_s, self._job_s = budget_s, job_s
+        self._backend, self._budget_s, self._job_s = backend, budget_s, job_s
         self.minds_computed_shapes = False  # if so, some trials are made part of a model that computes one
         self._most_bytes = most_bytes(memory_bytes)
         self._kernels = [
@@ -165,7 +164,7 @@ class Sampler:
             usual_s = max(min(usual_s, source.weight * self._budget_s / 60), 3 * source.least_s)
         most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
         candidates, draw = [], self._draws[source.name]
-        for graphs in itertools.islice(source.graphs(draw), _MOST_TRIES):
+        for graphs in itertools.islice(source.graphs(draw, self._backend), _MOST_TRIES):
             if self.minds_computed_shapes and draw.chance(_COMPUTED_SHAPES_SHARE):
                 graphs = tuple(map(with_computed_shapes, graphs))
             work = sum(map(work_of, graphs))

@@ -21,7 +21,8 @@ def _graph(graph: Graph) -> tuple:
         (op.type, [*map(_tensor, op.inputs)], [*map(_tensor, op.outputs)], _options(op), inputs, outputs)
         for op, inputs, outputs, _ in graph.nodes
     ]
-    return nodes, [(port.name, port.id, _tensor(port.tensor)) for port in graph.inputs], graph.outputs
+    ports = [(port.name, port.id, _tensor(port.tensor)) for port in graph.inputs]
+    return nodes, ports, graph.outputs, graph.form
 
 
 def _options(op: Operation) -> dict[str, Any]:
@@ -52,8 +53,9 @@ def unpack_graphs(packed: bytes) -> tuple[Graph, ...]:
             ),
             tuple(Port(name, value, _read(tensor)) for name, value, tensor in ports),
             graph_outputs,
+            form=form[0] if form else "pixels",  # version 1 has no form
         )
-        for nodes, ports, graph_outputs in graphs
+        for nodes, ports, graph_outputs, *form in graphs
     )
 
 

@@ -8,24 +8,28 @@ from typing import Any
 from host.writers import Unwritable
 from host.writers import onnx_messages as encode
 from host.writers.onnx_layers import LAYERS
-from host.writers.onnx_nodes import BLOCKS_IR_VERSION, BLOCKS_OPSET, IR_VERSION, File, Operand
+from host.writers.onnx_nodes import BLOCKS_IR_VERSION, BLOCKS_OPSET, IR_VERSION, OPSET, File, Operand
 from host.writers.onnx_operators import OPERATORS
-from host.writers.onnx_qoperators import CONTRIB_DOMAIN, as_qoperator
-from predictor.graph import NO_ID, Graph, Operation, Options
+from host.writers.onnx_own import OWN, SINCE
+from host.writers.onnx_qoperators import as_qoperator
+from predictor.graph import NO_ID, UNKNOWN, Graph, Operation, Options
 from predictor.lowering.optimizer import in_half_precision
 from predictor.lowering.quantization import QOPERATOR
 from predictor.lowering.transposes import as_planes
 from predictor.operators.planar import PLANAR
 from predictor.readers import onnx_proto as proto
+from predictor.readers.onnx_rules import CONTRIB_DOMAIN
 from predictor.readers.protobuf import field, repeated
-from predictor.variants import VARIANT, differences
+from predictor.variants import SIGNED_ACTIVATIONS, VARIANT, differences
 from protocol import Piece
 
-SPELLINGS = {**OPERATORS, **LAYERS}
+SPELLINGS = {**OPERATORS, **LAYERS, **OWN}
+_SIZED_BY_VALUES = ("NonZero", "Unique", "Compress", "NonMaxSuppression")
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
-    file, graph = File(), as_planes(in_half_precision(graph))
+    graph = as_planes(in_half_precision(graph))
+    file = File(max(SINCE.get(node.op.type, OPSET) for node in graph.nodes))
     values = {port.id: Operand(port.name, port.tensor) for port in graph.inputs}
     file.inputs += [_declaration(operand) for operand in values.values()]
     read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
@@ -34,6 +38,10 @@ def write(graph: Graph) -> tuple[Piece, ...]:
             continue
         operands = [t and Operand("" if i == NO_ID else values[i].name, t) for i, t in zip(inputs, op.inputs)]
         values.update(zip(outputs, map(Operand, _operation(file, op, operands), op.outputs)))
+    for node in (node for node in graph.nodes if node.op.type in _SIZED_BY_VALUES):
+        for value in node.outputs:
+            name, tensor = values[value]
+            values[value] = Operand(name, tensor._replace(shape=(UNKNOWN,) * len(tensor.shape)))
     body = [
         b"".join(encode.node(*node) for node in file.nodes) + field(proto.GRAPH_NAME, "lathost"),
         *file.weights,
@@ -52,7 +60,7 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
     spelling = SPELLINGS.get(op.type.removeprefix(PLANAR))
     if spelling is None or any(t and t.quantization and t.dtype == "int16" for t in (*op.inputs, *op.outputs)):
         raise Unwritable(f"lathost cannot write {op.type} in this precision as ONNX")
-    # Weights that can be replaced keep a float layer off the fast path. A variant stays off it by itfile.
+    # Weights that can be replaced keep a float layer off the fast path. A variant stays off it by itself.
     file.overridable = "overridable" in op.options or (op.type.startswith(PLANAR) and VARIANT not in op.options)
     first = len(file.nodes)
     converts = op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER")
@@ -65,7 +73,7 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
         names = [file.activate(names[0], activation, op.outputs[0])]
     if not converts:
         names = [file.quantized(name, tensor) for name, tensor in zip(names, op.outputs)]
-    if QOPERATOR in differences(op):
+    if QOPERATOR in op.options and SIGNED_ACTIVATIONS in differences(op):
         file.nodes[first:] = as_qoperator(file.nodes[first:])
         file.opsets[CONTRIB_DOMAIN] = 1
     return names

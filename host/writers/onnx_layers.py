@@ -42,7 +42,9 @@ def _placement(op: Operation, window: Shape) -> dict[str, Any]:
 
 
 def _matrix(file: File, operand: Operand, shape: Shape, axis: int = 0) -> str:
-    return operand.name or file.weight(operand.tensor, shape, axis)
+    if not operand.name:
+        return file.weight(operand.tensor, shape, axis)
+    return operand.name if operand.tensor.shape == shape else file.add("Reshape", operand, file.literal(shape))
 
 
 def _bias(file: File, bias: Operand | None) -> str | None:
@@ -151,7 +153,7 @@ def _recurrent(
     file: File, op: Operation, x: Operand, first: Operand, again: Operand, bias: Any = None, *states: Any
 ) -> list[str]:
     directions, _, units = again.tensor.shape
-    attributes = {"hidden_size": units, "direction": "bidirectional" if directions > 1 else "forward"}
+    attributes: dict[str, Any] = {"hidden_size": units, "direction": "bidirectional" if directions > 1 else "forward"}
     attributes.update({"linear_before_reset": 1} if op.type == "GRU" else {})
     return file.add_all(op.type, len(op.outputs), x, first, again, bias, None, *states, **attributes)
 

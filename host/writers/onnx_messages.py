@@ -32,6 +32,8 @@ def attribute(name: str, value: Any) -> bytes:
     elif isinstance(value, int | str):
         kind = proto.STRING if isinstance(value, str) else proto.INT
         data = field(kind + 1, value)
+    elif value and isinstance(value[0], str):
+        kind, data = proto.STRINGS, repeated(proto.STRINGS + 1, value)
     else:
         kind, data = proto.INTS, repeated(proto.INTS + 1, value)
     return field(proto.ATTRIBUTE_NAME, name) + data + field(proto.ATTRIBUTE_TYPE, kind)
@@ -50,7 +52,7 @@ def _code(dtype: str) -> int:
 
 
 def value_info(name: str, dtype: str, shape: Shape) -> bytes:
-    dimensions = repeated(1, (field(1, size) for size in shape))
+    dimensions = repeated(1, (field(1, size) if size >= 0 else b"" for size in shape))
     return field(1, name) + field(2, field(1, field(1, _code(dtype)) + field(2, dimensions)))
 
 

@@ -26,25 +26,28 @@ class Operand(NamedTuple):
 
 
 class File:
-    def __init__(self) -> None:
+    def __init__(self, opset: int = OPSET) -> None:
         self.nodes: list[encode.Node] = []
         self.weights: list[Piece] = []
         self.inputs: list[bytes] = []
         self._literals: dict[tuple, str] = {}
-        self.opsets = {"": OPSET}
+        self.opsets = {"": opset}
         self._count = itertools.count()
         self.overridable = False  # whether the weights that are added next are also inputs
 
     def new_name(self) -> str:
         return f"v{next(self._count)}"
 
-    def add_all(self, type: str, count: int, *inputs: str | Operand | None, **attributes: Any) -> list[str]:
+    def add_all(
+        self, type: str, count: int, *inputs: str | Operand | None, domain: str = "", **attributes: Any
+    ) -> list[str]:
         names = [each if isinstance(each, str) else self.operand(each) for each in inputs]
         outputs = [self.new_name() for _ in range(count)]
         encoded = [encode.attribute(name, value) for name, value in attributes.items()]
         while names and not names[-1]:
             names.pop()
-        self.nodes.append(encode.Node(type, names, outputs, encoded))
+        self.nodes.append(encode.Node(type, names, outputs, encoded, domain))
+        self.opsets.setdefault(domain, 1)
         return outputs
 
     def add(self, type: str, *inputs: str | Operand | None, **attributes: Any) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from host.writers import Unwritable
@@ -71,14 +71,15 @@ def _slice(file: File, op: Operation, x: Operand, first: Operand, *_: Operand) -
     )
 
 
-def _reduce(type: str) -> Spelling:
-    def spell(file: File, op: Operation, x: Operand, axes: Operand) -> str:
-        keepdims = int(bool(op.options.get("keep_dims")))
-        if type == "ReduceSum":
-            return file.add(type, x, file.literal(axes.tensor.ints), keepdims=keepdims)
-        return file.add(type, x, axes=axes.tensor.ints, keepdims=keepdims)
+def reduced(file: File, type: str, x: Operand | str, axes: Sequence[int], keepdims: int) -> str:
+    """The axes became an operand in opset 13 for a sum, and in 18 for the others."""
+    if type == "ReduceSum" or file.opsets[""] >= 18:
+        return file.add(type, x, file.literal(axes), keepdims=keepdims)
+    return file.add(type, x, axes=axes, keepdims=keepdims)
 
-    return spell
+
+def _reduce(type: str) -> Spelling:
+    return lambda file, op, x, axes: reduced(file, type, x, axes.tensor.ints, int(bool(op.options.get("keep_dims"))))
 
 
 def _as_declared(file: File, positions: str, tensor: Tensor) -> str:
@@ -96,7 +97,22 @@ def _top(file: File, op: Operation, x: Operand, count: Operand) -> list[str]:
 
 
 def _convert(file: File, op: Operation, x: Operand) -> str:
+    if not x.name:
+        return file.weight(x.tensor, x.tensor.shape, (x.tensor.quantization and x.tensor.quantization.axis) or 0)
     return file.quantized(file.dequantized(x).name, op.outputs[0])
+
+
+def _in_64_bits(file: File, indices: Operand) -> Operand | str:
+    return indices if indices.tensor.dtype == "int64" else file.add("Cast", indices, to=TYPE_CODES["int64"])
+
+
+def _gather_slices(file: File, op: Operation, x: Operand, indices: Operand) -> str:
+    return file.add("GatherND", x, _in_64_bits(file, indices), batch_dims=op.options.get("batch_dims", 0))
+
+
+def _one_hot(file: File, op: Operation, indices: Operand, depth: Operand, *_: Operand) -> str:
+    wide, values = _in_64_bits(file, indices), file.literal([0, 1], op.outputs[0].dtype)
+    return file.add("OneHot", wide, file.literal(depth.tensor.ints[0]), values, axis=op.options.get("axis", -1))
 
 
 def _with_literal(type: str) -> Spelling:
@@ -115,6 +131,9 @@ OPERATORS: dict[str, Spelling] = {
     **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), _convert),
     **dict.fromkeys(("SELECT", "SELECT_V2"), _renamed("Where")),
     "FLOOR_MOD": lambda file, op, x, y: file.add("Mod", x, y, fmod=int("float" in x.tensor.dtype)),
+    "BitShift": _renamed("BitShift", direction="RIGHT"),
+    "GATHER_ND": _gather_slices,
+    "ONE_HOT": _one_hot,
     "SQUARE": _square,
     "SQUARED_DIFFERENCE": lambda file, op, x, y: _square(file, op, file.add("Sub", x, y)),
     "RSQRT": lambda file, op, x: file.add("Reciprocal", file.add("Sqrt", x)),

@@ -24,6 +24,7 @@ from predictor.readers.tflite_options import (
     BLOCK_ZERO_POINTS_FIELD,
     BLOCKWISE,
     DTYPES,
+    LATER_TABLE_NAMES,
     OPERATOR_NAMES,
     REDUCED_PRECISION,
     TABLE_NAMES,
@@ -34,6 +35,7 @@ from protocol import Fill, Piece, piece_bytes
 _DTYPE_CODES = {name: code for code, name in DTYPES.items()}
 _OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
 _TABLE_CODES = {name: code for code, name in TABLE_NAMES.items()}
+_LATER_TABLE_CODES = {name: code for code, name in LATER_TABLE_NAMES.items()}
 _CUSTOM_OPERATORS = ("TFLite_Detection_PostProcess",)
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}  # the runtime registers it from a version above 1
 _ALIGNMENT = 16  # what the schema asks of a buffer's data
@@ -224,7 +226,6 @@ class _File:
         if number is None:
             raise Unwritable(f"TFLite has no operator {op.type}")
         key = op.type, number, native.get("version", _FIRST_VERSIONS.get(op.type, 1))
-        table = options_table(op)
         custom = flexbuffers.Dumps(dict(op.options)) if generated_custom else native.get("custom_options")
         if custom is not None and len(custom) > _MOST_CUSTOM_BYTES:
             raise Unwritable(f"{op.type} has so large options that they may hold weights, which are never sent")
@@ -234,10 +235,18 @@ class _File:
             inputs=self._ints(inputs),
             outputs=self._ints(outputs),
             intermediates=self._ints(inner) if inner else 0,
-            builtin_options_type=_TABLE_CODES[table or "NONE"],
-            builtin_options=write_options(builder, op, table, self.subgraph) if table else 0,
+            **self._options(op),
             custom_options=0 if custom is None else builder.CreateByteVector(bytes(custom)),
         )
+
+    def _options(self, op: Operation) -> dict[str, int]:
+        """The two fields of whichever union holds the operator's table of options."""
+        table = options_table(op)
+        if table is None:
+            return {}
+        union = "builtin_options" if table in _TABLE_CODES else "builtin_options2"
+        code = {**_TABLE_CODES, **_LATER_TABLE_CODES}[table]
+        return {f"{union}_type": code, union: write_options(self.builder, op, table, self.subgraph)}
 
     def _code(self, name: str, number: int, version: int) -> int:
         custom = self.builder.CreateString(name) if number == tflite.BuiltinOperator.CUSTOM else 0

@@ -19,7 +19,10 @@ from predictor.readers.tflite_options import NAMED, PAIRED, SUBGRAPHS, TABLE_NAM
 # Each other operator's options table, if it has one, has the operator's own name.
 _TABLES_BY_KIND = {Kind.POOL: "Pool2DOptions", Kind.REDUCTION: "ReducerOptions"}
 _TABLES_BY_NAME = {name.removesuffix("Options").upper(): name for name in TABLE_NAMES.values()}
-_TABLES_BY_NAME["L2NORMALIZATION"] = "L2NormOptions"
+_TABLES_BY_NAME.update(L2NORMALIZATION="L2NormOptions", L2POOL2D="Pool2DOptions", CONV3DTRANSPOSE="Conv3DOptions")
+_TABLES_BY_NAME.update(dict.fromkeys(("RANDOMUNIFORM", "RANDOMSTANDARDNORMAL", "MULTINOMIAL"), "RandomOptions"))
+# The vectors among options are of 32-bit integers, but for these, and for those of StableHLO, which have 64.
+_VECTOR_TYPES = {"boundaries": "float32", "composite_attributes": "uint8"}
 _NUMBERS = {option: {name: number for number, name in names.items()} for option, (_, names) in NAMED.items()}
 _INDEX_VECTORS = {1: "Int32Vector", 2: "Uint16Vector", 3: "Uint8Vector"}  # the union SparseIndexVector
 
@@ -47,6 +50,7 @@ def options_table(op: Operation) -> str | None:
 
 def write_options(builder: flatbuffers.Builder, op: Operation, table: str, index_of: Callable[[Graph], int]) -> int:
     values: dict[str, Any] = {"stride_h": 1, "stride_w": 1}
+    whole = "int64" if table.startswith("Stablehlo") else "int32"
     for option, value in op.options.items():
         if option in NAMED:
             values[NAMED[option][0]] = _NUMBERS[option][value]
@@ -56,7 +60,7 @@ def write_options(builder: flatbuffers.Builder, op: Operation, table: str, index
             values[SUBGRAPHS[option]] = index_of(value)
         elif isinstance(value, tuple):
             if value:
-                values[option] = builder.CreateNumpyVector(np.array(value, np.int32))
+                values[option] = builder.CreateNumpyVector(np.array(value, _VECTOR_TYPES.get(option, whole)))
         elif value is not None:
             values[option] = builder.CreateString(value) if isinstance(value, bytes | str) else value
     return write_table(builder, table, **{field: values[field] for field in fields(table) if field in values})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Collection, Protocol
+from typing import Collection, Container, Optional, Protocol
 
 from ..fusion import FusionRule
 from ..graph import Graph
@@ -17,24 +17,46 @@ class Lowering(Protocol):
         """With another `precision`, the graph is converted to that on the way."""
 
 
-def _for_tflite(target: Target, rules: Collection[FusionRule], graph: Graph, precision: str = "float32") -> Graph:
+# A sweep has one of these families if it has those that today's exporters and quantisers need. 0.1.0 timed none.
+_NEWER_FAMILIES = ("EMBEDDING_LOOKUP/int8 (float32 output)", "DIV/int8", "Softmax/float32", "Softmax/int8")
+
+
+def _for_tflite(
+    target: Target, rules: Collection[FusionRule], knows_exports: bool, graph: Graph, precision: str = "float32"
+) -> Graph:
     if graph.form == "planes":
         from .converter import for_tflite  # on first use, since a TFLite graph needs no pass at all
 
         graph = for_tflite(graph)
-    return convert(graph, precision)
+    if precision == "float32" or not knows_exports:
+        return convert(graph, precision)
+    from .quantizers import for_litert
+
+    return for_litert(graph, precision)
 
 
-def _for_onnx(target: Target, rules: Collection[FusionRule], graph: Graph, precision: str = "float32") -> Graph:
+def _for_onnx(
+    target: Target, rules: Collection[FusionRule], knows_exports: bool, graph: Graph, precision: str = "float32"
+) -> Graph:
     from .optimizer import optimized
+    from .quantizers import for_onnx_runtime
 
-    graph = convert(graph, precision)
-    return graph if graph.form == "lowered" else optimized(graph, onnx_runtime_of(target), rules)
+    runtime = onnx_runtime_of(target)._replace(knows_exports=knows_exports)
+    if graph.form == "lowered":
+        return convert(graph, precision)
+    follows_quantizer = knows_exports or precision == "int4"
+    return optimized((for_onnx_runtime if follows_quantizer else convert)(graph, precision), runtime, rules)
 
 
 _BY_FORMAT = {"tflite": _for_tflite, "onnx": _for_onnx}
 
 
-def lowering_for(target: Target, rules: Collection[FusionRule] = ()) -> Lowering:
-    """A graph's operators are TFLite's, so it stays as it is for a format that lathost has no passes for."""
-    return partial(_BY_FORMAT.get(target.model_format, _for_tflite), target, rules)
+def lowering_for(
+    target: Target, rules: Collection[FusionRule] = (), swept: Optional[Container[str]] = None
+) -> Lowering:
+    """`swept` are the families of the predictor that will price the kernels, if that may be an older one.
+
+    A graph's operators are TFLite's, so it stays as it is for a format that lathost has no passes for.
+    """
+    knows_exports = swept is None or any(name in swept for name in _NEWER_FAMILIES)
+    return partial(_BY_FORMAT.get(target.model_format, _for_tflite), target, rules, knows_exports)

@@ -64,6 +64,17 @@ def _softplus(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
     return [draft.apply("LOG", draft.apply("ADD", draft.apply("EXP", operands[0]), made_up(operands[0])))]
 
 
+def _root_mean_square(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    x = draft.apply("ADD", *operands[:2]) if op.type.startswith("Skip") else operands[0]
+    mean = draft.apply("MEAN", draft.apply("MUL", x, x), ints([-1]), keep_dims=True)
+    scaled = draft.apply("MUL", x, draft.apply("RSQRT", draft.apply("ADD", mean, made_up(x))))
+    return [draft.apply("MUL", scaled, made_up(x, x.channels))]
+
+
+def _skip_norm(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
+    return [draft.spell_norm(draft.apply("ADD", *operands[:2]), [-1], operands[0].shape[-1:])]
+
+
 def _window(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
     """Padding that is not TFLite's own becomes an operator, and a convolution gets the bias that XNNPACK needs."""
     options = dict(op.options)
@@ -120,6 +131,10 @@ _SPELLINGS: dict[str, Callable[[Draft, Operation, list[Any]], list[Value]]] = {
     "LAYER_NORM": _norm,
     "HARD_SIGMOID": lambda draft, _, operands: [draft.spell_hard_sigmoid(operands[0])],
     "SOFTPLUS": _softplus,
+    "SkipLayerNormalization": _skip_norm,
+    **dict.fromkeys(("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"), _root_mean_square),
+    "Celu": lambda draft, _, operands: [draft.apply("ELU", operands[0])],
+    "IsNaN": lambda draft, _, operands: [draft.apply("NOT_EQUAL", operands[0], operands[0])],
     "SWISH": lambda draft, _, operands: [draft.spell_swish(operands[0])],
     **{name: _window for name, row in OPERATORS.items() if row.kind in (Kind.CONVOLUTION, Kind.POOL)},
     "TRANSPOSE_CONV": _window,

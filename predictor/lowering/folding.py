@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Collection, Optional
+from typing import Any, Callable, Collection, Optional
 
 from ..building import Value, fixed
 from ..graph import NO_ID, Constant, Graph, Operation, Quantization, Tensor
@@ -14,12 +14,17 @@ LINEAR_LAYERS = frozenset(name for name, row in OPERATORS.items() if row.bias is
 _CLAMPS = {"RELU": "relu", "RELU6": "relu6"}
 
 
-def fold(graph: Graph, linear: Collection[str], clamped: Collection[str], overridable: bool = False) -> Graph:
+def fold(
+    graph: Graph,
+    linear: Collection[str],
+    clamped: Collection[str],
+    is_closed: Callable[[Operation], bool] = lambda _: False,
+) -> Graph:
     """`linear` operators take in scales and shifts, and `clamped` ones a clamp as their own option.
 
-    With `overridable`, weights that the file lets a caller replace are left alone.
+    Nothing is folded into the weights of a layer that `is_closed`.
     """
-    return rewrite(graph, partial(_fold, linear, clamped, overridable))
+    return rewrite(graph, partial(_fold, linear, clamped, is_closed))
 
 
 def with_bias(op: Operation, operands: list[Any]) -> list[Any]:
@@ -42,7 +47,12 @@ def again(draft: Draft, op: Operation, operands: list[Any], **options: Any) -> l
 
 
 def _fold(
-    linear: Collection[str], clamped: Collection[str], overridable: bool, draft: Draft, op: Operation, operands: list
+    linear: Collection[str],
+    clamped: Collection[str],
+    is_closed: Callable[[Operation], bool],
+    draft: Draft,
+    op: Operation,
+    operands: list,
 ) -> Optional[list[Value]]:
     if op.type not in ("BATCH_NORM", "ADD", "SUB", "MUL", "DIV", *_CLAMPS):
         return None
@@ -58,7 +68,7 @@ def _fold(
         folds = layer.type in clamped
     else:
         folds = layer.type in linear and layer_operands[1].id == NO_ID
-        folds &= not (overridable and "overridable" in layer.options)
+        folds &= not is_closed(layer)
         folds = folds and _per_channel(op, others[0], x, 1 if wrapper else len(x.shape) - 1)
     if not folds:
         return None

@@ -30,6 +30,9 @@ _NORMS = [
     ("DIV", _CENTRED, ("SQRT", ("ADD", ("MEAN", square, ANY), ANY)))
     for square in (("SQUARE", _CENTRED), ("MUL", _CENTRED, _CENTRED))
 ]
+_ROOT_MEAN_SQUARE = ("MUL", ("DIV", X, ("SQRT", ("ADD", ("MEAN", ("SQUARE", X), ANY), ANY))), ANY)
+# The option of a sum whose shape a runtime only learns as it runs, since the model's inputs leave it open.
+OPEN_SHAPES = "open_shapes"
 IDIOMS = {
     "HARD_SWISH": [
         *(("MUL", X, gate) for gate in (*_sixth(_RAMP), ("HARD_SIGMOID", X))),
@@ -98,3 +101,41 @@ def _match_node(draft: Draft, pattern: tuple, op: Operation, operands: Any, seen
         if found:
             return found
     return None
+
+
+def as_one_kernel(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    """Joins operators that a sweep times together as a file spells them, which is right whether or not they fuse."""
+    if op.outputs and op.outputs[0].dtype != "float32":
+        return None
+    if op.type == "LAYER_NORM":
+        return _with_its_sum(draft, op, operands)
+    if op.type == "BATCH_MATMUL":
+        return _with_its_transpose(draft, op, operands)
+    if op.type == "MUL" and (seen := _match_node(draft, _ROOT_MEAN_SQUARE, op, operands, ())):
+        x = next(each for each in seen if isinstance(each, Value))
+        mean = next(each for each in seen if isinstance(each, Operation) and each.type == "MEAN")
+        if mean.outputs[0].shape == (*x.shape[:-1], 1):
+            return [draft.apply("SimplifiedLayerNormalization", x, made_up(x, x.channels))]
+    return None
+
+
+def _only_read_here(draft: Draft, value: Value, type: str) -> Any:
+    return draft.source(value, type) if draft.readers[value.id] == 1 else None
+
+
+def _with_its_sum(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    """A runtime joins them only where it knows, before it runs, that both terms are sequences of one shape."""
+    x, source = operands[0], _only_read_here(draft, operands[0], "ADD")
+    if not source or len(x.shape) != 3 or op.options["axis"] != 2 or OPEN_SHAPES in source[0].options:
+        return None
+    terms = sorted(source[1], key=lambda term: term.id == NO_ID)
+    if terms[0].shape != x.shape or terms[1].shape[-2:] != x.shape[1:]:
+        return None
+    return [draft.apply("SkipLayerNormalization", *terms, *[made_up(x, x.channels)] * 2)]
+
+
+def _with_its_transpose(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    source, rank = _only_read_here(draft, operands[1], "TRANSPOSE"), len(operands[1].shape)
+    if not source or op.options.get("adj_y") or source[0].inputs[1].ints != [*range(rank - 2), rank - 1, rank - 2]:
+        return None
+    return [draft.apply(op.type, operands[0], source[1][0], **{**op.options, "adj_y": True})]

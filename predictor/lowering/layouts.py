@@ -17,9 +17,10 @@ from ..operators.row import Kind
 from ..variants import VARIANT
 from .draft import Draft, rewrite
 from .onnx_runtimes import OnnxRuntime
-from .quantization import stays_in_float
+from .transposes import on_pixels
 
 _ALSO_IN_ANY_LAYOUT = ("BATCH_NORM", "CONCATENATION", "MEAN", "PAD")
+_CUTS = ("SPLIT", "SPLIT_V", "SLICE")
 _TO_PIXELS, _TO_PLANES = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
@@ -48,7 +49,7 @@ def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     elif kind is Kind.CONVOLUTION:
         filters, _, _, depth = op.inputs[1].shape
         groups = channels[0] // depth if row_of(op).mixes_channels else 1
-        if row_of(op).mixes_channels and groups == 1 and depth < block:
+        if row_of(op).mixes_channels and groups == 1 and depth < block and op.inputs[1].constant:
             return _FIRST_LAYER
         whole_blocks = groups == 1 or (depth % block == 0 and filters // groups % block == 0)
         single = op.options.get("depth_multiplier", 1) == 1
@@ -84,11 +85,26 @@ def _channels_last(op: Operation, arrival: Arrival, block: int) -> Layouts:
     return _PACKED if follows and any(arrival.packed) and len(op.outputs[0].shape) in (3, 4) else _PLAIN
 
 
+def _in_8_bits(op: Operation, arrival: Arrival, block: int) -> Layouts:
+    """ONNX Runtime wraps its integer convolutions in transposes, and pushes those on while they become no more."""
+    if row_of(op).kind is Kind.CONVOLUTION or op.type == "AVERAGE_POOL_2D":
+        return _PACKED
+    most_are_packed = 2 * sum(arrival.packed) > len(arrival.packed)
+    return _PACKED if most_are_packed and _takes_any_layout(op) else _PLAIN
+
+
+def _takes_any_layout(op: Operation) -> bool:
+    row = row_of(op)
+    is_of_images = all(len(tensor.shape) == 4 for tensor in op.outputs) or row.kind is Kind.REDUCTION
+    follows = row.kind in (Kind.ELEMENTWISE, Kind.POOL, Kind.RESIZE) or op.type in (*_ALSO_IN_ANY_LAYOUT, *_CUTS)
+    return follows and is_of_images
+
+
 def _policy(op: Operation, runtime: OnnxRuntime) -> Optional[Policy]:
     """None where the runtime keeps the file's layout."""
-    if stays_in_float(op, runtime):
-        return _in_blocks if row_of(op).reads_pixels else _channels_last
-    if runtime.channels_last or (runtime.channels_last_in_int8 and precision(op) == "int8"):
+    if runtime.channels_last_in_int8 and precision(op) == "int8":
+        return _in_8_bits if runtime.knows_exports else _channels_last
+    if runtime.channels_last:
         return _channels_last
     return _in_blocks if runtime.channel_block and precision(op) == "float32" else None
 
@@ -120,6 +136,7 @@ class _LayoutPlanner:
     def __init__(self, runtime: OnnxRuntime) -> None:
         self._runtime = runtime
         self._packed: set[int] = set()
+        self._between_integers: set[int] = set()  # packed floats that are in NHWC, and not in blocks
         self._twins: dict[tuple[int, bool], Value] = {}  # the same value in the other layout
 
     def in_layout(self, draft: Draft, value: Any, packed: bool, as_pixels: bool = False) -> Any:
@@ -133,7 +150,7 @@ class _LayoutPlanner:
             read = source[1][0] if source and source[0].inputs[1].ints == _TO_PLANES else value
             op = Operation("REORDER", (image,), (image,), {"packs": packed})
             is_nhwc = as_pixels or read is not value or 1 in (channels, prod(space))
-            if is_nhwc and _policy(op, self._runtime) is _channels_last:
+            if is_nhwc and _policy(op, self._runtime) in (_channels_last, _in_8_bits):
                 op = _as_view(op)
             made = draft.append(op, [read])[0]
             self._twins[value.id, as_pixels] = Value(made.id, image if as_pixels else value.tensor)
@@ -144,6 +161,27 @@ class _LayoutPlanner:
     def _is_view(self, op: Operation, layouts: Layouts) -> bool:
         shares_memory = layouts == _PLAIN and self._runtime.has_free_views and _is_contiguous(op)
         return op.type == "RESHAPE" or shares_memory
+
+    def _in_planes(self, draft: Draft, value: Any) -> Any:
+        """A float kernel that works in blocks cannot take NHWC for those."""
+        return self.in_layout(draft, value, False) if value and value.id in self._between_integers else value
+
+    def _follows_integers(self, op: Operation, computed: list[Value]) -> bool:
+        """Whether it is a conversion, or a float operator after one, that keeps an integer convolution's layout."""
+        if not self._runtime.channels_last_in_int8 or not computed or row_of(op).reads_pixels:
+            return False
+        leaves_integers = op.type == "DEQUANTIZE"
+        are_packed = all(v.id in self._packed and (leaves_integers or v.id in self._between_integers) for v in computed)
+        return are_packed and precision(op) != "int8" and _takes_any_layout(op)
+
+    def _in_pixels(
+        self, draft: Draft, op: Operation, operands: list[Any], is_between_integers: bool = False
+    ) -> list[Value]:
+        """An operator that takes any layout is priced by the shapes that it really sees."""
+        results = [Value(value.id, tensor) for value, tensor in zip(draft.append(on_pixels(op), operands), op.outputs)]
+        self._packed.update(value.id for value in results if len(value.shape) == 4)
+        self._between_integers.update(value.id for value in results if is_between_integers)
+        return results
 
     def step(self, draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
         if op.type == "REORDER":
@@ -156,13 +194,21 @@ class _LayoutPlanner:
         images = [operands[row.data]] if row.reads_pixels else operands
         computed = [value for value in images if value and value.id != NO_ID]
         policy, layouts = _policy(op, self._runtime), _PLAIN
+        if self._runtime.knows_exports and self._follows_integers(op, computed):
+            return self._in_pixels(draft, op, operands, is_between_integers=True)
         if policy and computed:
             source = draft.source(computed[0])
             after_convolution = bool(source) and row_of(source[0]).kind is Kind.CONVOLUTION
             is_only_reader = draft.readers[computed[0].id] == 1
+            if policy is _in_blocks:
+                operands = [self._in_planes(draft, value) for value in operands]
+                computed = [self._in_planes(draft, value) for value in computed]
             packed = [value.id in self._packed for value in computed]
             arrival = Arrival(packed, not source, after_convolution and is_only_reader)
             layouts = policy(op, arrival, self._runtime.channel_block)
+        if policy is _in_8_bits and layouts == _PACKED and not row.reads_pixels:
+            operands = [self.in_layout(draft, value, value in computed) for value in operands]
+            return self._in_pixels(draft, op, operands)
         if policy and layouts == _PLAIN and PLANAR + op.type in OPERATORS:
             op = op.replace(type=PLANAR + op.type)
         elif policy is _in_blocks and layouts == _PACKED and op.type == "CONV_2D":

@@ -21,6 +21,11 @@ class OnnxRuntime(NamedTuple):
     has_overridable_weights: bool = False  # nothing is folded into a weight that is also an input of the model
     prefers_unsigned: bool = False  # it makes a lone signed pair unsigned, and merges no QDQ group with a signed edge
     chooses_sign: bool = False  # it reads a QUANTIZE and a DEQUANTIZE as one rounding, whatever their sign
+    keeps_conversions: bool = False  # it runs each DEQUANTIZE that it cannot merge, even of weights, on every run
+    widens_weights_once: bool = False  # as it loads the model, but for those of a dense layer, which it keeps narrow
+    # Whether its predictor was swept with the kernels that today's exports need. One that was not keeps the lowering
+    # that its families and its context were fitted under.
+    knows_exports: bool = True
     loads_quickly: bool = False  # it compiles no kernel, so a model of many small ones is cheap to time
 
 
@@ -33,13 +38,16 @@ def _onnxruntime(target: Target, plain: OnnxRuntime) -> OnnxRuntime:
         channel_block=target.channel_block if on_cpu else 0,
         has_overridable_weights=True,
         prefers_unsigned=on_cpu and plain.is_on_x86,
+        keeps_conversions=on_cpu,
         loads_quickly=True,
     )
 
 
 _KNOWN: dict[str, Callable[[Target, OnnxRuntime], OnnxRuntime]] = {
     "onnxruntime": _onnxruntime,
-    "openvino": lambda _, plain: plain._replace(channels_last=True, has_free_views=True, chooses_sign=True),
+    "openvino": lambda _, plain: plain._replace(
+        channels_last=True, has_free_views=True, chooses_sign=True, widens_weights_once=True
+    ),
 }
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Collection
 
 from ..fusion import FUSED, FusionRule
-from ..graph import Graph
+from ..graph import Graph, Operation
+from ..operators import precision
 from ..operators.planar import PLANAR
 from .draft import holds, rewrite
 from .folding import LINEAR_LAYERS, fold
-from .idioms import IDIOMS, recognise
+from .idioms import IDIOMS, as_one_kernel, recognise
+from .integer_forms import as_run
 from .layouts import with_layout_changes
 from .onnx_runtimes import OnnxRuntime
-from .quantization import with_forms_as_variants
 from .transposes import as_planes, merge_transposes
 from .types import retyped, with_narrow_indices
 
@@ -32,19 +34,27 @@ def in_half_precision(graph: Graph) -> Graph:
     return retyped(graph, {"float32": "float16"}) if halved else graph
 
 
+def _is_closed(runtime: OnnxRuntime, layer: Operation) -> bool:
+    """Whether the runtime leaves its weights and its bias as the file has them."""
+    is_between_conversions = runtime.keeps_conversions and runtime.knows_exports and precision(layer) == "int8"
+    return is_between_conversions or (runtime.has_overridable_weights and "overridable" in layer.options)
+
+
 def optimized(graph: Graph, runtime: OnnxRuntime, rules: Collection[FusionRule]) -> Graph:
     types = {"uint8": "int8"}
     if runtime.is_accelerated:
         graph = in_half_precision(graph)
     elif runtime.is_on_x86:  # other processors may have kernels for float16
         types["float16"] = "float32"
-    graph = with_forms_as_variants(with_narrow_indices(retyped(as_planes(graph), types)), runtime)
+    graph = as_run(with_narrow_indices(retyped(as_planes(graph), types)), runtime)
     if len(graph.nodes) > 1:
         fused = {rule.pattern for rule in rules if rule.verdict == FUSED}
         graph = recognise(graph, [name for name in IDIOMS if spelled(name) in fused])
         if holds(graph, *_FOLDING_LAYERS):
-            graph = fold(graph, _FOLDING_LAYERS, _FOLDING_LAYERS, runtime.has_overridable_weights)
+            graph = fold(graph, _FOLDING_LAYERS, _FOLDING_LAYERS, partial(_is_closed, runtime))
         if holds(graph, "TRANSPOSE"):
             graph = rewrite(graph, merge_transposes)
+        if runtime.knows_exports and holds(graph, "LAYER_NORM", "BATCH_MATMUL", "SQRT"):
+            graph = rewrite(graph, as_one_kernel)
         graph = with_layout_changes(graph, runtime)
     return graph._replace(form="lowered")

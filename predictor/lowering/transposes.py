@@ -6,7 +6,7 @@ import itertools
 from typing import Any, Optional, Sequence
 
 from ..building import Value, fixed, ints
-from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Shape, constant
+from ..graph import NO_ID, Constant, Graph, Node, Operation, Port, Shape, constant, graph_of
 from ..operators import OPERATORS, row_of
 from ..operators.row import Kind
 from .draft import Draft, holds, rewrite
@@ -47,6 +47,14 @@ def as_planes(graph: Graph) -> Graph:
 def on_planes(graph: Graph) -> Graph:
     """A graph of operators that take any layout, with its NHWC inputs turned into NCHW."""
     return _settle(_fed_in_order(graph, [0, 3, 1, 2]))
+
+
+def on_pixels(op: Operation) -> Operation:
+    """An operator that takes any layout, as it is when its images are NHWC and not NCHW."""
+    inputs = tuple(index if tensor and not tensor.constant else NO_ID for index, tensor in enumerate(op.inputs))
+    alone = graph_of(Node(op, inputs, tuple(range(len(inputs), len(inputs) + len(op.outputs)))))
+    moved = rewrite(_fed_in_order(alone, [0, 2, 3, 1]), _sink)
+    return next(node.op for node in moved.nodes if node.op.type == op.type)
 
 
 def _fed_in_order(graph: Graph, order: list[int]) -> Graph:

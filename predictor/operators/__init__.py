@@ -7,7 +7,19 @@ from typing import Optional
 
 from ..graph import ITEM_BYTES, Operation, Tensor
 from ..variants import ATTRIBUTES, VARIANT
-from . import control, elementwise, matrices, movement, planar, reductions, windows
+from . import (
+    control,
+    elementwise,
+    matrices,
+    movement,
+    onnx_own,
+    planar,
+    reductions,
+    selections,
+    signals,
+    volumes,
+    windows,
+)
 from .row import Operator, Quantities
 
 OPERATORS: dict[str, Operator] = {
@@ -17,7 +29,11 @@ OPERATORS: dict[str, Operator] = {
     **reductions.OPERATORS,
     **movement.OPERATORS,
     **control.OPERATORS,
+    **selections.OPERATORS,
+    **signals.OPERATORS,
+    **volumes.OPERATORS,
     **planar.OPERATORS,
+    **onnx_own.OPERATORS,
 }
 
 # An operator with no row can still be timed (`sweep --for`) and predicted, from the quantities that all have.
@@ -32,6 +48,11 @@ def row_named(operator: str) -> Operator:
 
 def row_of(op: Operation) -> Operator:
     return OPERATORS.get(op.type, _UNLISTED)
+
+
+def is_onnx_only(operator: str) -> bool:
+    """Whether it goes by its ONNX name, for want of one in TFLite."""
+    return row_named(operator).attributes is not None or operator in elementwise.ONNX_ONLY
 
 
 def precision(op: Operation) -> str:
@@ -88,7 +109,7 @@ def label(op: Operation) -> str:
 
 def quantities(op: Operation) -> Quantities:
     """The named numbers that work terms are made of. docs/format.md defines each."""
-    row = OPERATORS.get(op.type, _UNLISTED)
+    row = _UNLISTED if ATTRIBUTES in op.options else OPERATORS.get(op.type, _UNLISTED)
     weight_bytes = activation_bytes = 0
     for tensor in op.inputs:
         if tensor is not None:
@@ -115,7 +136,7 @@ def quantities(op: Operation) -> Quantities:
     named["activation_bytes"] = activation_bytes
     named["weight_bytes"] = weight_bytes
     named["bytes"] = activation_bytes + weight_bytes
-    if row is _UNLISTED or ATTRIBUTES in op.options:
+    if row is _UNLISTED:
         named[ATTRIBUTES] = op.options.get(ATTRIBUTES, 0)
     return named
 

@@ -30,10 +30,22 @@ OPERATORS = {
         fold=lambda op: np.full(op.outputs[0].shape, op.inputs[1].values),
         data=1,
         keeps_scale=True,
+        only_moves=True,
     ),
-    "ZEROS_LIKE": Operator(fold=lambda op: np.zeros(op.inputs[0].shape)),
-    "ONE_HOT": Operator(_one_hot_shapes, data=2, integer_kernels=()),
-    "ASSIGN_VARIABLE": Operator(lambda inputs, _: [], data=1),
+    "BROADCAST_ARGS": Operator(
+        lambda inputs, _: [(max(tensor.size for tensor in inputs),)],
+        fold=lambda op: np.broadcast_shapes(*(tensor.ints for tensor in op.inputs)),
+    ),
+    **dict.fromkeys(
+        ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"),
+        Operator(given_shape(0), result_type="float32", integer_kernels=()),
+    ),
+    "MULTINOMIAL": Operator(
+        lambda inputs, _: [(inputs[0].shape[0], inputs[1].ints[0])], result_type="int64", integer_kernels=()
+    ),
+    "ZEROS_LIKE": Operator(fold=lambda op: np.zeros(op.inputs[0].shape), only_moves=True),
+    "ONE_HOT": Operator(_one_hot_shapes, data=2, integer_kernels=(), only_moves=True),
+    "ASSIGN_VARIABLE": Operator(lambda inputs, _: [], data=1, only_moves=True),
     # What is left of a loop once its body has been unrolled: the cost of going round.
     "WHILE": Operator(
         lambda inputs, _: [tensor.shape for tensor in inputs],

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from functools import partial, reduce
-from math import frexp
+from math import frexp, prod
 from typing import Any, Callable, Optional
 
 import numpy as np
 
 from ..graph import Operation, Options, Shape
-from .row import SIGNED_UNIT, UNIT, Kind, Operands, Operator, Quantities, activation, alignment
+from .row import SIGNED_UNIT, UNIT, Kind, Operands, Operator, Quantities, activation, alignment, doublings, runs_of
+
+# TFLite has nothing like these, so they go by their ONNX names.
+ONNX_UNARY = (
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan"),
+    *("Celu", "Shrink", "Softsign", "ThresholdedRelu", "BitwiseNot"),
+)
+ONNX_BINARY = ("Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift")
+ONNX_ONLY = (*ONNX_UNARY, *ONNX_BINARY, "IsNaN", "IsInf")
 
 
 def broadcast(left: Shape, right: Shape) -> Shape:
@@ -89,17 +97,25 @@ def _select(op: Operation) -> Quantities:
     return {**_binary(op), "condition_broadcasts": op.inputs[0].shape != op.outputs[0].shape}
 
 
+def _widening(op: Operation) -> Quantities:
+    """A run is the values that follow each other and share a scale."""
+    source = op.inputs[0]
+    scales = source.quantization
+    axis = None if scales is None else scales.axis
+    return runs_of(source.size, source.size if axis is None else prod(source.shape[axis + 1 :]))
+
+
 _of_two = partial(_elementwise, shapes=_broadcast_shapes, quantities=_binary, use=_binary_use)
 _arithmetic = partial(_of_two, carries_activation=True)
 _comparison = partial(_of_two, result_type="bool")
 _float_only = partial(_elementwise, integer_kernels=())
-_choice = partial(_elementwise, np.where, data=1, keeps_scale=True)
+_choice = partial(_elementwise, np.where, data=1, keeps_scale=True, only_moves=True)
 
 OPERATORS = {
     "ADD": _arithmetic(np.add),
     "SUB": _arithmetic(np.subtract),
     "MUL": _arithmetic(np.multiply),
-    "DIV": _arithmetic(np.true_divide, integer_kernels=()),  # the cast to an integer output truncates, as DIV does
+    "DIV": _arithmetic(np.true_divide, integer_kernels=(), needs_positive=True),  # a cast truncates, as DIV does
     "FLOOR_DIV": _of_two(np.floor_divide, integer_kernels=()),
     "FLOOR_MOD": _of_two(np.mod, integer_kernels=()),
     "POW": _of_two(integer_kernels=()),
@@ -115,6 +131,13 @@ OPERATORS = {
     "NOT_EQUAL": _comparison(np.not_equal),
     "LOGICAL_AND": _of_two(np.logical_and),
     "LOGICAL_OR": _of_two(np.logical_or),
+    **dict.fromkeys(("ATAN2", "BITWISE_XOR", "RIGHT_SHIFT", *ONNX_BINARY), _of_two(integer_kernels=())),
+    **dict.fromkeys(("FAKE_QUANT", *ONNX_UNARY), _float_only()),
+    **dict.fromkeys(("IsNaN", "IsInf"), _float_only(result_type="bool")),
+    **dict.fromkeys(("REAL", "IMAG", "COMPLEX_ABS"), _float_only(result_type="float32")),
+    "BUCKETIZE": _float_only(
+        quantities=lambda op: {"passes": doublings(len(op.options["boundaries"]))}, result_type="int32"
+    ),
     "LOGICAL_NOT": _elementwise(np.logical_not),
     **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "EXP"), _elementwise()),
     **dict.fromkeys(("SQUARE", "SIN", "COS", "SIGN"), _float_only()),
@@ -128,7 +151,7 @@ OPERATORS = {
     "LOG": _elementwise(needs_positive=True),
     "RSQRT": _elementwise(needs_positive=True, integer_kernels=("int8", "int16")),
     "ABS": _elementwise(np.abs),
-    "SQRT": _float_only(np.sqrt),
+    "SQRT": _float_only(np.sqrt, needs_positive=True),
     "NEG": _float_only(np.negative),
     "FLOOR": _float_only(np.floor),
     "CEIL": _float_only(np.ceil),
@@ -138,5 +161,5 @@ OPERATORS = {
     "ADD_N": _float_only(quantities=lambda op: {"parts": len(op.inputs)}),
     "CAST": _elementwise(np.asarray, converts=True),
     "QUANTIZE": _elementwise(converts=True),
-    "DEQUANTIZE": _elementwise(converts=True),
+    "DEQUANTIZE": _elementwise(quantities=_widening, converts=True),
 }

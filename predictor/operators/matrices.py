@@ -32,6 +32,8 @@ def _dense(op: Operation) -> Quantities:
     quantities = _product(op, op.inputs[0].size // depth, depth)
     quantities["bias"] = operand(op.inputs, 2) is not None
     quantities["activation"] = activation(op)
+    scales = op.inputs[1].quantization
+    quantities["blocks"] = depth / scales.block_size if scales and scales.block_size else 0
     return quantities
 
 

@@ -178,6 +178,10 @@ def _gather_shapes(inputs: Operands, options: Options) -> list[Shape]:
     return [with_size(inputs[0].shape, options.get("axis", 0), *inputs[1].shape[options.get("batch_dims", 0) :])]
 
 
+def _indexed_axes(inputs: Operands, options: Options) -> int:
+    return options.get("batch_dims", 0) + inputs[1].shape[-1]
+
+
 def _tail(op: Operation, axis: int) -> Quantities:
     return runs_of(op.outputs[0].size, prod(op.inputs[0].shape[axis:][1:]))
 
@@ -185,6 +189,11 @@ def _tail(op: Operation, axis: int) -> Quantities:
 def _tile(op: Operation) -> Quantities:
     source, out = op.inputs[0], op.outputs[0]
     return runs_of(out.size, _common_tail(source.shape, out.shape), rows=prod(source.shape[:-1]))
+
+
+def _update(op: Operation) -> Quantities:
+    whole, part = op.inputs[:2]
+    return runs_of(part.size, _common_tail(part.shape, whole.shape), updates=part.size)
 
 
 def _tile_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -199,7 +208,7 @@ def _first(op: Operation) -> np.ndarray:
     return op.inputs[0].values
 
 
-_mover = partial(Operator, keeps_scale=True)
+_mover = partial(Operator, keeps_scale=True, only_moves=True)
 _view = partial(_mover, fold=_first, kind=Kind.VIEW)
 _padding = partial(_mover, _pad_shapes, _pad, kind=Kind.PADDING, per_axis=(1,))
 
@@ -250,11 +259,15 @@ OPERATORS = {
         lambda op: _first(op).take(op.inputs[1].values, op.options.get("axis", 0)),
     ),
     "GATHER_ND": _mover(
-        lambda inputs, _: [inputs[1].shape[:-1] + inputs[0].shape[inputs[1].shape[-1] :]],
-        lambda op: _tail(op, op.inputs[1].shape[-1] - 1),
+        lambda inputs, options: [inputs[1].shape[:-1] + inputs[0].shape[_indexed_axes(inputs, options) :]],
+        lambda op: _tail(op, _indexed_axes(op.inputs, op.options) - 1),
     ),
     "EMBEDDING_LOOKUP": _mover(lambda inputs, _: [inputs[0].shape + inputs[1].shape[1:]], data=1),
     "REVERSE_V2": _mover(same_shape, lambda op: _tail(op, op.inputs[1].ints[-1])),
     "TILE": _mover(_tile_shapes, _tile, lambda op: np.tile(_first(op), op.inputs[1].ints), per_axis=(1,)),
     "BROADCAST_TO": _mover(given_shape(1), _tile),
+    "REVERSE_SEQUENCE": _mover(same_shape, lambda op: _tail(op, max(op.options["seq_dim"], op.options["batch_dim"]))),
+    "DYNAMIC_UPDATE_SLICE": _mover(same_shape, _update),
+    "MATRIX_DIAG": _mover(lambda inputs, _: [(*inputs[0].shape, inputs[0].shape[-1])]),
+    "MATRIX_SET_DIAG": _mover(same_shape),
 }

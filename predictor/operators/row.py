@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Any, Callable, Dict, NamedTuple, Optional, Sequence
+from math import log2, prod
+from typing import Any, Callable, Dict, Mapping, NamedTuple, Optional, Sequence
 
 from ..graph import Operation, Options, Shape
 
@@ -71,6 +72,11 @@ class Operator(NamedTuple):
     keeps_scale: bool = False  # only moves or picks values, so a quantised output has the input's scale
     output_range: Optional[str] = None
     weight_axis: Optional[int] = None  # along which its weights have a scale for each channel
+    only_moves: bool = False  # it never looks at a value, so only the width of its type matters
+
+    # An ONNX operator that is kept as the file has it goes by its ONNX name, and its options are its attributes.
+    attributes: Optional[str] = None  # those that are priced whatever their values, between spaces
+    modes: Mapping[str, Any] = {}  # those with their usual values for which any other value is a variant
 
 
 def activation(op: Operation) -> int:
@@ -98,3 +104,14 @@ def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is outside a tensor of {rank} dimensions")
     return axis % rank
+
+
+def along(shape: Shape, axis: int) -> Quantities:
+    """The quantities of a kernel that works along one axis, whose values lie `inner` apart."""
+    axis = axis_of(axis, len(shape))
+    return runs_of(prod(shape), prod(shape[axis + 1 :]), length=shape[axis], lanes=prod(shape) / max(shape[axis], 1))
+
+
+def doublings(count: float) -> float:
+    """The passes that sorting or an FFT makes over so many values."""
+    return log2(max(count, 2))

@@ -115,3 +115,13 @@ def read_with_format(source: ModelSource, shapes: Shapes = None, signature: Opti
     except ModuleNotFoundError as error:
         cause = f"reading {source_name(source)} needs the {error.name} package"
         raise ModelError(f"{cause}\n  Install it: pip install {error.name}") from error
+
+
+def input_shapes(source: ModelSource, shapes: Shapes) -> Shapes:
+    """The shapes by input, where some are given for the named dimensions of an ONNX file."""
+    data = model_bytes(source)
+    if not re.match(FORMATS["onnx"][0], bytes(data[:8]), re.DOTALL):
+        return shapes
+    from .onnx_file import shapes_by_input
+
+    return shapes_by_input(data, shapes or {})

@@ -54,7 +54,8 @@ class CheckedDraft(Draft):
     def append(self, op: Operation, operands: Operands) -> list[Value]:
         self.count_steps(len(operands) + len(op.outputs))
         require_possible(op)
-        if all(value.id == NO_ID for value in operands if value) or not any(tensor.size for tensor in op.outputs):
+        is_constant = all(value.id == NO_ID for value in operands if value) and not op.type.startswith("Random")
+        if is_constant or not any(tensor.size for tensor in op.outputs):
             return [fixed(tensor) for tensor in _folded(op)]
         require_priceable(op)
         return super().append(op, operands)

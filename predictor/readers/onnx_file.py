@@ -8,24 +8,23 @@ from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
 
 from ..building import Value, fixed, ints, scalar
 from ..errors import ModelError
-from ..graph import NO_ID, Graph, Port, Tensor, constant
+from ..graph import NO_ID, Graph, Shape, Tensor, constant
 from ..lowering.quantization import merge_qdq
 from ..operators import quantities
-from ..resolve import MAX_NESTING, decided, fed_inputs
+from ..resolve import MAX_NESTING, decided
 from ..variants import as_variant
-from . import onnx_layers, onnx_operators
 from . import onnx_proto as proto
 from .checked import CheckedDraft
-from .onnx_operators import Call
-from .onnx_unlisted import as_it_is, unlisted
+from .onnx_call import Call, Rule, as_list
+from .onnx_inputs import Given, by_input, fed_ports, values_with_named_shapes
+from .onnx_rules import DEFINED_BY_OTHERS, rule_for
+from .onnx_unlisted import as_it_is, definition, unlisted
 from .onnx_variants import differences
 from .protobuf import Damaged, Message
 from .request import Request, refuse_signature
 
 Scope = MutableMapping[str, Value]
 
-_OPERATORS = {**onnx_operators.OPERATORS, **onnx_layers.OPERATORS}
-_DOMAINS = ("", "ai.onnx", "com.microsoft")
 # From this IR version on, a weight that is also listed as an input may be replaced by the caller.
 _OVERRIDABLE_FROM = 4
 _SAMPLE_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
@@ -35,6 +34,13 @@ def read(data: Any, request: Request) -> Graph:
     refuse_signature(request)
     try:
         return merge_qdq(_File(Message(data), request).graph())
+    except Damaged as error:
+        raise ModelError(proto.DAMAGED) from error
+
+
+def shapes_by_input(data: Any, shapes: Given) -> dict[str, Shape]:
+    try:
+        return by_input(Message(data).message(proto.MODEL_GRAPH), shapes)
     except Damaged as error:
         raise ModelError(proto.DAMAGED) from error
 
@@ -50,30 +56,17 @@ class _File:
         }
         self.overridable: set[str] = set()
         self.repeated_weight_bytes = 0
+        self.with_named_shapes = values_with_named_shapes(self.main)
         self.annotations: Optional[dict[str, Optional[Tensor]]] = None
         if proto.GRAPH_OUTPUT not in self.main or not self.opsets:
             raise Damaged
 
     def graph(self) -> Graph:
         scope = self._weights(self.main)
-        ports = []
-        for info in self.main.messages(proto.GRAPH_INPUT):
-            name = info.text(1)
-            if name in scope:
-                if self.model.integer(proto.MODEL_IR_VERSION) >= _OVERRIDABLE_FROM:
-                    self.overridable.add(name)
-            elif (tensor := proto.declared(info)) is None:
-                raise ModelError(f"input {name} is not a tensor of a known rank\n  Export it with shapes.", True)
-            else:
-                ports.append(Port(name, 0, tensor))
-        shapes = dict(self.request.shapes or {})
-        for index, (name, _, tensor) in enumerate(ports):
-            # A whole number has no shape to give, so one size stands for its value.
-            if not tensor.shape and tensor.dtype in ("int32", "int64") and len(shapes.get(name, ())) == 1:
-                ports[index] = Port(name, 0, constant(shapes.pop(name)[0], tensor.dtype))
-        for port, tensor in fed_inputs(ports, shapes):
-            fed = self.draft.feed(port.name, tensor)
-            scope[port.name] = fixed(tensor) if tensor.constant else fed
+        if self.model.integer(proto.MODEL_IR_VERSION) >= _OVERRIDABLE_FROM:
+            self.overridable = {info.text(1) for info in self.main.messages(proto.GRAPH_INPUT)} & scope.keys()
+        for name, tensor in fed_ports(self.main, self.request.shapes or {}).items():
+            scope[name] = self.draft.feed(name, tensor)
         return self.draft.graph(self._run(self.main, scope, {}, 0), "planes", self.repeated_weight_bytes)
 
     def _weights(self, graph: Message) -> dict[str, Value]:
@@ -112,7 +105,10 @@ class _File:
 
     def _node(self, node: Message, call: Call, operands: list, scope: Scope, given: Mapping, depth: int) -> Any:
         domain = node.text(proto.NODE_DOMAIN)
-        if function := self.functions.get((domain, call.type)):
+        function = self.functions.get((domain, call.type))
+        if function is None and not domain and call.type in DEFINED_BY_OTHERS:
+            function = definition(call, node, operands)
+        if function is not None:
             inner = dict.fromkeys(function.texts(proto.FUNCTION_INPUT))
             inner.update(zip(list(inner), operands))
             self._nodes(function.messages(proto.FUNCTION_NODE), inner, call.attributes, depth + 1)  # type: ignore[arg-type]
@@ -124,29 +120,32 @@ class _File:
             return self._loop(call.attributes["body"], operands, scope, given, depth)
         if call.type == "Equal":
             operands = [self._setting(value, other) for value, other in (operands, operands[::-1])]
+        if call.type == "Add" and self._is_left_open(node):
+            call = call._replace(has_open_shapes=True)
         opset = self.opsets.get(domain, 1)
-        # An integer product has a rule only as a part of dynamic-range quantisation.
-        is_plain_integer = call.type.endswith("Integer") and operands[0].tensor.dtype in ("int8", "uint8")
-        if call.type in _OPERATORS and domain in _DOMAINS and not is_plain_integer:
-            return self._by_rule(node, call, operands, opset)
+        if rule := rule_for(domain, call.type):
+            return self._by_rule(rule, node, call, operands, opset)
         if self.annotations is None:
             infos = (*self.main.messages(proto.GRAPH_VALUE_INFO), *self.main.messages(proto.GRAPH_OUTPUT))
             self.annotations = {} if self.request.shapes else {info.text(1): proto.declared(info) for info in infos}
         return unlisted(call, node, operands, self.annotations, opset)
 
-    def _by_rule(self, node: Message, call: Call, operands: list, opset: int) -> list[Value]:
+    def _is_left_open(self, node: Message) -> bool:
+        """Whether the inputs have open dimensions, and the exporter has not named those of the node's result."""
+        if self.with_named_shapes is None:
+            return False
+        return node.texts(proto.NODE_OUTPUT)[0] not in self.with_named_shapes
+
+    def _by_rule(self, rule: Rule, node: Message, call: Call, operands: list, opset: int) -> list[Value]:
         """A variant stays as it is, and carries its rule along for a converter to use."""
-        results = _follow_rule(call, self.draft, operands)
+        results = _follow_rule(rule, call, self.draft, operands)
         is_kernel = any(value.id != NO_ID and value not in operands for value in results)
         if not is_kernel or not (found := differences(call, operands, results)):
             return results
-        outputs = [value.tensor for value in results[: call.outputs]]
-        if call.type == "MaxPool":
-            outputs += [Tensor(outputs[0].shape, "int64")] * (call.outputs - 1)
+        outputs = [value.tensor._replace(constant=None) for value in results[: call.outputs]]
         op = as_variant(as_it_is(call, node, operands, outputs, opset), found)
-        is_convertible = call.get("mode") != "cubic" and not call.get("antialias") and len(outputs) <= len(results)
-        rule = partial(_follow_rule, call) if is_convertible else None
-        return self.draft.append(op.replace(native={**(op.native or {}), "rule": rule}), operands)
+        native = {**(op.native or {}), "rule": partial(_follow_rule, rule, call)}
+        return self.draft.append(op.replace(native=native), operands)
 
     def _setting(self, value: Value, other: Value) -> Value:
         """An input that is one whole number is taken to be the first audio sample rate that it is compared with."""
@@ -183,9 +182,8 @@ class _File:
         return [*state, *(draft.apply("CONCATENATION", *each, axis=0) for each in zip(*rounds))]
 
 
-def _follow_rule(call: Call, draft: Any, operands: list) -> list[Value]:
-    results = _OPERATORS[call.type](call._replace(draft=draft), *operands)
-    return [results] if isinstance(results, Value) else results
+def _follow_rule(rule: Rule, call: Call, draft: Any, operands: list) -> list[Value]:
+    return as_list(rule(call._replace(draft=draft), *operands))
 
 
 def _look_up(scope: Scope, names: Sequence[str], optional: bool = True) -> list[Any]:

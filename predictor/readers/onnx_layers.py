@@ -1,4 +1,4 @@
-"""ONNX's windows, products, norms, recurrent layers and quantised operators, as the graph's own.
+"""ONNX's windows, products, norms and recurrent layers, as the graph's own.
 
 The graph describes a window operator in NHWC, so each stands between two REORDER nodes, which lowering resolves.
 """
@@ -8,15 +8,13 @@ from __future__ import annotations
 from math import prod
 from typing import Any, Callable, Optional, Sequence
 
-from ..building import Value, fixed, ints, made_up, operation, weights
-from ..graph import ASYMMETRIC, NO_ID, UNSIGNED, Constant, Quantization, Shape, Tensor
-from ..lowering.quantization import QOPERATOR, quantized
+from ..building import Value, fixed, ints, made_up, weights
+from ..graph import NO_ID, UNSIGNED, Constant, Quantization, Shape, Tensor, constant
 from ..lowering.transposes import to_pixels, to_planes
+from ..operators.volumes import placement, spread_sizes
 from ..precision import WEIGHT_SCALE
 from ..variants import dequantized, quantized_source, reshaped_weights
-from . import onnx_operators
-from .onnx_operators import Call, softmax
-from .onnx_proto import dtype_of
+from .onnx_call import Call, Rule, placeholder
 
 
 def _pair(values: Optional[Sequence[int]], default: int = 1) -> tuple[int, int]:
@@ -27,38 +25,20 @@ def _pair(values: Optional[Sequence[int]], default: int = 1) -> tuple[int, int]:
     return height, width
 
 
-def _margins(call: Call) -> tuple[int, ...]:
-    pads = call.get("pads") or ()
-    return (*_pair(pads[: len(pads) // 2], 0), *_pair(pads[len(pads) // 2 :], 0))
-
-
-def _slide(call: Call, image: Shape, window: Shape, channels: int) -> dict[str, Any]:
+def _slide(call: Call, x: Value, window: Sequence[int], channels: int) -> dict[str, Any]:
     """The options and the output's shape. `pads` is only given for margins that neither padding's name stands for."""
-    stride, dilation, pads = _pair(call.get("strides")), _pair(call.get("dilations")), list(_margins(call))
-    sizes, same = [], [0] * 4
-    for axis, size in enumerate(image[1:3]):
-        reach, step = (window[axis] - 1) * dilation[axis] + 1, stride[axis]
-        total = max((-(-size // step) - 1) * step + reach - size, 0)
-        same[axis::2] = total // 2, total - total // 2
-        if str(call.get("auto_pad")).startswith("SAME"):
-            pads[axis::2] = same[axis::2]
-        room = size + sum(pads[axis::2]) - reach
-        if call.get("ceil_mode") and room % step and (room // step + 1) * step < size + pads[axis]:
-            pads[axis + 2] += -room % step
-            room += -room % step
-        if room < 0:
-            raise ValueError(f"its window of {reach} is larger than its input of {size}")
-        sizes.append(room // step + 1)
-    options = {"stride": stride, "dilation": dilation, "padding": "same" if any(pads) else "valid"}
-    explicit = {"pads": tuple(pads)} if any(pads) and pads != same else {}
-    return {**options, **explicit, "shapes": [(image[0], *sizes, channels)]}
+    sizes, pads, same = placement(x.shape[2:], tuple(window), call.attributes)
+    options = {"stride": _pair(call.get("strides")), "dilation": _pair(call.get("dilations"))}
+    if any(pads) and pads != same:
+        options["pads"] = (*_pair(pads[: len(sizes)], 0), *_pair(pads[len(sizes) :], 0))  # type: ignore[assignment]
+    return {**options, "padding": "same" if any(pads) else "valid", "shapes": [(x.shape[0], *_pair(sizes), channels)]}
 
 
-def _filter(call: Call, kernel: Value, shape: Shape, channel_axis: int = 0) -> Value:
+def _filter(kernel: Value, shape: Shape, channel_axis: int = 0) -> Value:
     """The weights with their axes in the graph's order."""
     if kernel.id != NO_ID:
         return Value(kernel.id, kernel.tensor._replace(shape=shape))
-    if call.type.endswith("Integer"):
+    if kernel.tensor.dtype in ("int8", "uint8"):  # of dynamic-range quantisation
         form = UNSIGNED if kernel.tensor.dtype == "uint8" else ""
         return fixed(Tensor(shape, "int8", Constant(low=-127, high=127), Quantization(WEIGHT_SCALE, form=form)))
     if stored := quantized_source(kernel.tensor):
@@ -70,53 +50,62 @@ def _notes(call: Call, x: Value) -> dict[str, bool]:
     return {name: True for name, holds in (("overridable", call.overridable), ("line", len(x.shape) == 3)) if holds}
 
 
-def _conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> Value:
+def conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> Value:
+    if len(x.shape) > 4:
+        return call.keep(x, kernel, bias, type="Conv")[0]
     image, (filters, depth, *taps) = to_pixels(call.draft, x), kernel.shape
     window, groups = _pair(taps), call.get("group", 1)
     if depth * groups != image.channels or filters % groups:
         raise ValueError(f"its weights take {depth * groups} channels, not {image.channels}")
-    options = {**_slide(call, image.shape, window, filters), **_notes(call, x)}
+    options = {**_slide(call, x, taps, filters), **_notes(call, x)}
     if depth == 1 and groups > 1:
         type, shape = "DEPTHWISE_CONV_2D", (1, *window, filters)
         options["depth_multiplier"] = filters // groups
     else:
         type, shape = "CONV_2D", (filters, *window, depth)
-    kernel = _filter(call, kernel, shape, 0 if type == "CONV_2D" else 3)
+    kernel = _filter(kernel, shape, 0 if type == "CONV_2D" else 3)
     return to_planes(call.draft, call.draft.apply(type, image, kernel, bias, **options), len(x.shape))
 
 
 def _transpose_conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> Value:
+    if len(x.shape) > 4 or call.get("group", 1) > 1:
+        return call.keep(x, kernel, bias, spelled=_plain_transpose_conv if len(x.shape) <= 4 else None)[0]
+    return _plain_transpose_conv(call, x, kernel, bias)
+
+
+def _plain_transpose_conv(call: Call, x: Value, kernel: Value, bias: Optional[Value] = None) -> Value:
     image, (depth, filters, *taps), groups = to_pixels(call.draft, x), kernel.shape, call.get("group", 1)
-    window, stride, dilation, pads = (
-        _pair(taps),
-        _pair(call.get("strides")),
-        _pair(call.get("dilations")),
-        _margins(call),
-    )
-    more, same = _pair(call.get("output_padding"), 0), str(call.get("auto_pad")).startswith("SAME")
-    sizes = [
-        size * stride[i]
-        if same
-        else (size - 1) * stride[i] + (window[i] - 1) * dilation[i] + 1 + more[i] - sum(pads[i::2])
-        for i, size in enumerate(image.shape[1:3])
-    ]
-    out = (image.shape[0], *(_pair(call.get("output_shape")) if call.get("output_shape") else sizes), filters * groups)
-    kernel = _filter(call, kernel, (filters * groups, *window, depth // groups))
-    result = call.draft.apply("TRANSPOSE_CONV", ints(out), kernel, image, bias, stride=stride, padding="same")
+    out = (x.shape[0], *_pair(spread_sizes(x.shape[2:], tuple(taps), call.attributes)), filters * groups)
+    kernel = _filter(kernel, (filters * groups, *_pair(taps), depth // groups))
+    options = {"stride": _pair(call.get("strides")), "padding": "same"}
+    result = call.draft.apply("TRANSPOSE_CONV", ints(out), kernel, image, bias, **options)
     return to_planes(call.draft, result, len(x.shape))
 
 
-def _pool(call: Call, x: Value) -> Value:
-    image, whole = to_pixels(call.draft, x), "Global" in call.type
-    window = image.shape[1:3] if whole else _pair(call.attributes["kernel_shape"])
-    options = {
-        **_slide(call, image.shape, window, image.channels),
-        **_notes(call, x),
-        **({"whole": True} if whole else {}),
-    }
+def pool(call: Call, x: Value) -> Any:
+    """Runtimes have fast kernels for the plain pools of an image or a line only."""
+    type = call.type.replace("QLinear", "")
+    if "Global" in type and len(x.shape) > 4:
+        flat = call.draft.reshape(x, (*x.shape[:3], prod(x.shape[3:])))
+        return call.draft.reshape(_plain_pool(call, flat), (*x.shape[:2], *[1] * len(x.shape[2:])))
+    is_dilated = prod(call.get("dilations", ())) > 1
+    if len(x.shape) > 4 or is_dilated or call.outputs > 1:
+        results = call.keep(x, type=type)
+        with_indices = results[0].tensor, Tensor(results[0].shape, "int64")
+        return call.keep(x, type=type, outputs=with_indices) if call.outputs > 1 else results[0]
+    if call.get("ceil_mode") and call.get("count_include_pad"):
+        return call.keep(x, type=type, spelled=_plain_pool)[0]
+    return _plain_pool(call, x)
+
+
+def _plain_pool(call: Call, x: Value) -> Value:
+    whole = "Global" in call.type
+    window = x.shape[2:] if whole else call.attributes["kernel_shape"]
+    options = {**_slide(call, x, window, x.shape[1]), **_notes(call, x), **({"whole": True} if whole else {})}
     del options["dilation"]
     type = "MAX_POOL_2D" if "Max" in call.type else "AVERAGE_POOL_2D"
-    return to_planes(call.draft, call.draft.apply(type, image, window=window, **options), len(x.shape))
+    result = call.draft.apply(type, to_pixels(call.draft, x), window=_pair(window), **options)
+    return to_planes(call.draft, result, len(x.shape))
 
 
 def _resize(call: Call, x: Value, *given: Optional[Value]) -> Value:
@@ -135,6 +124,26 @@ def _resize(call: Call, x: Value, *given: Optional[Value]) -> Value:
         shape[axis] = size
     if tuple(shape) == x.shape:
         return x
+    if _has_fast_kernel(call, x.shape, tuple(shape)):
+        return _zoom(call, x, shape)
+    in_tflite = call.get("mode") != "cubic" and not call.get("antialias") and len(shape) in (3, 4)
+    sizes, spelled = fixed(constant(shape, "int64")), _in_any_layout if in_tflite else None
+    return call.keep(x, None, None, sizes, type="Resize", spelled=spelled)[0]
+
+
+def _has_fast_kernel(call: Call, old: Shape, new: Shape) -> bool:
+    """Enlarging by whole factors has one for one way of rounding only. Before opset 11 there was no other."""
+    mode, sampling = call.get("mode", "nearest"), call.get("coordinate_transformation_mode", "half_pixel")
+    if len(old) != 4 or old[:2] != new[:2] or mode == "cubic" or call.get("antialias"):
+        return False
+    is_whole = all(size % before == 0 for size, before in zip(new, old))
+    if mode == "nearest" and is_whole and call.opset > 10:
+        return (sampling, call.get("nearest_mode")) == ("asymmetric", "floor")
+    return sampling in ("half_pixel", "align_corners", "asymmetric")
+
+
+def _in_any_layout(call: Call, x: Value, *given: Value) -> Value:
+    shape = given[-1].tensor.ints
     if len(shape) == 4 and shape[1] != x.shape[1] and shape[3] == x.shape[3]:  # an image in NHWC
         planes = call.draft.transpose(x, (0, 3, 1, 2))
         return call.draft.transpose(_zoom(call, planes, (shape[0], shape[3], *shape[1:3])), (0, 2, 3, 1))
@@ -155,7 +164,7 @@ def _on_image(type: str, options: Callable[[Call], dict[str, Any]]) -> Callable[
     return lambda call, x: to_planes(call.draft, call.draft.apply(type, to_pixels(call.draft, x), **options(call)))
 
 
-def _gemm(call: Call, x: Value, matrix: Value, bias: Optional[Value] = None) -> Value:
+def gemm(call: Call, x: Value, matrix: Value, bias: Optional[Value] = None) -> Value:
     draft, flipped = call.draft, bool(call.get("transB"))
     if matrix.id != NO_ID or call.get("transA"):
         x = draft.apply("BATCH_MATMUL", x, matrix, adj_x=bool(call.get("transA")), adj_y=flipped)
@@ -167,21 +176,29 @@ def _gemm(call: Call, x: Value, matrix: Value, bias: Optional[Value] = None) -> 
     options = {"keep_num_dims": len(x.shape) != 2, **({"overridable": True} if call.overridable else {})}
     if call.type == "MatMul" and quantized_source(matrix.tensor):  # a runtime has other kernels for it than for Gemm
         options["as_matmul"] = True
-    x = draft.apply("FULLY_CONNECTED", x, _filter(call, matrix, (units, depth)), own, **options)
+    x = draft.apply("FULLY_CONNECTED", x, _filter(matrix, (units, depth)), own, **options)
     return draft.apply("ADD", x, bias) if bias and not own else x
 
 
-def _matmul(call: Call, x: Value, y: Value) -> Value:
+def matmul(call: Call, x: Value, y: Value) -> Value:
     draft = call.draft
     if len(y.shape) == 2 and y.id == NO_ID:
-        return _gemm(call, x, y)
-    if call.type == "MatMulInteger":
-        raise ValueError("lathost has no rule for a dynamic-range product with anything but a matrix of weights")
+        return gemm(call, x, y)
     left = draft.reshape(x, (1, *x.shape)) if len(x.shape) == 1 else x
     product = draft.apply("BATCH_MATMUL", left, draft.reshape(y, (*y.shape, 1)) if len(y.shape) == 1 else y)
     *batch, rows, columns = product.shape
     kept = [size for size, side in ((rows, x), (columns, y)) if len(side.shape) > 1]  # a vector's added axis goes
     return draft.reshape(product, (*batch, *kept))
+
+
+def _layer_norm(call: Call, x: Value, *given: Value) -> list[Value]:
+    axis = call.axis(x, -1)
+    statistics = placeholder((*x.shape[:axis], *[1] * len(x.shape[axis:])))
+    return [call.draft.apply("LAYER_NORM", x, *given, axis=axis), statistics, statistics]
+
+
+def _batch_norm(call: Call, x: Value, scale: Value, *_: Value) -> list[Value]:
+    return [call.draft.apply("BATCH_NORM", x, scale, axis=1), *[placeholder(scale.shape)] * 2]
 
 
 def _group_norm(call: Call, x: Value, *_: Value) -> Value:
@@ -199,91 +216,20 @@ def _recurrent(call: Call, x: Value, *given: Optional[Value]) -> list[Value]:
     return call.draft.apply_all(call.type, x, first, again, bias, *states[:2])
 
 
-def _quantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) -> Value:
-    dtype = zero.tensor.dtype if zero else dtype_of(call.get("output_dtype") or 2)
-    if dtype not in ("int8", "uint8"):
-        return call.draft.apply("QUANTIZE", x, dtype=dtype)
-    if x.id == NO_ID:  # weights that are stored as floats, as training with quantisation leaves them
-        return fixed(Tensor(x.shape, dtype, Constant(low=1, high=100)))
-    op = operation("QUANTIZE", [x.tensor], **_as_qoperator(call))
-    return call.draft.append(op.replace(outputs=(quantized(x.shape, dtype),)), [x])[0]
-
-
-def _dequantize(call: Call, x: Value, scale: Value, zero: Optional[Value] = None) -> Value:
-    if x.id == NO_ID:
-        return fixed(dequantized(_stored(call, x, scale, zero), scale.tensor.dtype))
-    is_raw = x.tensor.dtype in ("int8", "uint8") and not x.tensor.quantization
-    source = Value(x.id, quantized(x.shape, x.tensor.dtype)) if is_raw else x
-    return call.draft.apply("DEQUANTIZE", source, dtype=scale.tensor.dtype, **_as_qoperator(call))
-
-
-def _as_qoperator(call: Call) -> dict[str, Any]:
-    """Marks a conversion that is only a part of how a QLinear operator is read, and no node of the file."""
-    return {} if call.type.endswith("uantizeLinear") else {QOPERATOR: True}
-
-
-def _stored(call: Call, x: Value, scale: Value, zero: Optional[Value]) -> Tensor:
-    """A quantised constant. Of its scales and zero points, only their kind is kept."""
-    is_asymmetric = zero is not None and zero.tensor.is_known and bool(zero.tensor.values.any())
-    form = UNSIGNED if x.tensor.dtype.startswith("u") else ASYMMETRIC if is_asymmetric else ""
-    block_size = call.get("block_size", 0)
-    axis = call.get("axis", 1) % len(x.shape) if scale.tensor.size > 1 and not block_size else None
-    scales = Quantization(WEIGHT_SCALE, 0, axis, form, block_size)
-    return Tensor(x.shape, x.tensor.dtype, Constant(low=1, high=100), scales)
-
-
-def _linear(compute: Callable[..., Value], count: int) -> Callable[..., Value]:
-    """An operator whose first `count` operands each come with a scale and a zero point, as its output does."""
-
-    def apply(call: Call, *given: Any) -> Value:
-        operands = [_dequantize(call, *given[3 * i : 3 * i + 3]) for i in range(count)]
-        scale, *rest = given[3 * count :]
-        biases = [_dequantize(call, each, scale) for each in rest[1:] if each]
-        return _quantize(call, compute(call, *operands, *biases), scale, *rest[:1])
-
-    return apply
-
-
-def _linear_gemm(call: Call, *given: Any) -> Value:
-    bias, result = given[6] if given[6:] else None, given[7:]
-    x = _gemm(
-        call, _dequantize(call, *given[:3]), _dequantize(call, *given[3:6]), bias and _dequantize(call, bias, given[1])
-    )
-    return _quantize(call, x, *result) if any(result) else x
-
-
-def _linear_concat(call: Call, scale: Value, zero: Value, *given: Value) -> Value:
-    parts = [_dequantize(call, *given[i : i + 3]) for i in range(0, len(given), 3)]
-    return _quantize(call, onnx_operators.OPERATORS["Concat"](call, *parts), scale, zero)
-
-
-OPERATORS: dict[str, Callable[..., Any]] = {
-    "Conv": _conv,
+OPERATORS: dict[str, Rule] = {
+    "Conv": conv,
     "ConvTranspose": _transpose_conv,
-    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), _pool),
+    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), pool),
+    "GlobalLpPool": lambda call, x: call.keep(x, type="LpPool", kernel_shape=x.shape[2:]),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "DepthToSpace": _on_image("DEPTH_TO_SPACE", lambda call: {"block_size": call.attributes["blocksize"]}),
     "SpaceToDepth": _on_image("SPACE_TO_DEPTH", lambda call: {"block_size": call.attributes["blocksize"]}),
     "LRN": _on_image("LOCAL_RESPONSE_NORMALIZATION", lambda call: {"radius": call.attributes["size"] // 2}),
-    "Gemm": _gemm,
-    "MatMul": _matmul,
-    "BatchNormalization": lambda call, x, scale, *_: call.draft.apply("BATCH_NORM", x, scale, axis=1),
+    "Gemm": gemm,
+    "MatMul": matmul,
+    "BatchNormalization": _batch_norm,
     "InstanceNormalization": lambda call, x, scale, shift: call.draft.apply("INSTANCE_NORM", x, scale, shift),
-    "LayerNormalization": lambda call, x, *given: call.draft.apply("LAYER_NORM", x, *given, axis=call.axis(x, -1)),
-    "GroupNormalization": _group_norm,
+    "LayerNormalization": _layer_norm,
+    "GroupNormalization": lambda call, *operands: call.keep(*operands, spelled=_group_norm),
     **dict.fromkeys(("LSTM", "GRU"), _recurrent),
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
-    # A dynamic-range kernel quantises its own input and gives floats, so the nodes around it fall away.
-    "DynamicQuantizeLinear": lambda call, x: [x, made_up(x), made_up(x)],
-    "ConvInteger": lambda call, x, kernel, *_: _conv(call, x, kernel),
-    "MatMulInteger": lambda call, x, y, *_: _matmul(call, x, y),
-    "QLinearConv": _linear(_conv, 2),
-    "QLinearMatMul": _linear(_matmul, 2),
-    **{f"QLinear{name}": _linear(onnx_operators.OPERATORS[name], 2) for name in ("Add", "Mul")},
-    **{f"QLinear{name}": _linear(onnx_operators.OPERATORS[name], 1) for name in ("Sigmoid", "LeakyRelu")},
-    **{f"QLinear{name}": _linear(_pool, 1) for name in ("AveragePool", "GlobalAveragePool")},
-    "QLinearSoftmax": _linear(softmax, 1),
-    "QLinearConcat": _linear_concat,
-    "QGemm": _linear_gemm,
 }

@@ -4,38 +4,19 @@ from __future__ import annotations
 
 from functools import reduce
 from math import prod
-from typing import Any, Callable, Mapping, NamedTuple, Optional
+from typing import Any, Callable, Optional
 
 import numpy as np
 
 from ..building import Value, fixed, ints, made_up, scalar
 from ..graph import NO_ID, Tensor, constant
-from ..operators.elementwise import broadcast
+from ..lowering.idioms import OPEN_SHAPES
+from ..operators.elementwise import ONNX_BINARY, ONNX_UNARY, broadcast
 from ..operators.row import axis_of
-from .checked import MAX_KNOWN_VALUES, CheckedDraft
+from ..variants import FEW_VALUES
+from .checked import MAX_KNOWN_VALUES
+from .onnx_call import Call, Rule, is_inner, placeholder
 from .onnx_proto import dtype_of, literal
-
-
-class Call(NamedTuple):
-    """One node, but for its operands."""
-
-    draft: CheckedDraft
-    type: str
-    attributes: Mapping[str, Any]
-    outputs: int
-    opset: int
-    overridable: bool  # one of its weights is also an input of the model
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
-
-    def numbers(self, name: str, operand: Optional[Value]) -> list[int]:
-        """What early opsets give as an attribute, and later ones as an operand."""
-        return operand.tensor.ints if operand else list(self.get(name, ()))
-
-    def axis(self, x: Value, default: int) -> int:
-        return axis_of(self.get("axis", default), len(x.shape))
-
 
 # The graph's operators that are ONNX's under another name. The writer uses these tables too.
 UNARY = {
@@ -43,16 +24,25 @@ UNARY = {
     **{name: name.upper() for name in ("Round", "Sin", "Cos", "Sign", "Erf", "Softplus")},
     **{"Sigmoid": "LOGISTIC", "Not": "LOGICAL_NOT", "HardSigmoid": "HARD_SIGMOID", "HardSwish": "HARD_SWISH"},
     "LeakyRelu": "LEAKY_RELU",
+    **{name: name for name in (*ONNX_UNARY, "IsNaN", "IsInf")},
 }
 BINARY = {
     **{name: name.upper() for name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu")},
     **{"Max": "MAXIMUM", "Min": "MINIMUM", "Mod": "FLOOR_MOD", "And": "LOGICAL_AND", "Or": "LOGICAL_OR"},
     **{name: name.upper() for name in ("Less", "Greater", "Equal")},
     **{"LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL"},
+    **{name: name for name in ONNX_BINARY},
 }
 REDUCTIONS = {
     **{"ReduceMean": "MEAN", "ReduceSum": "SUM", "ReduceProd": "REDUCE_PROD"},
     **{"ReduceMax": "REDUCE_MAX", "ReduceMin": "REDUCE_MIN"},
+}
+
+
+# What a converter puts before and after a sum, for each reduction that TFLite lacks.
+_AROUND_A_SUM = {
+    **{"ReduceL1": ("ABS", ""), "ReduceL2": ("SQUARE", "SQRT"), "ReduceSumSquare": ("SQUARE", "")},
+    **{"ReduceLogSum": ("", "LOG"), "ReduceLogSumExp": ("EXP", "LOG")},
 }
 
 
@@ -94,8 +84,8 @@ def _reshape(call: Call, x: Value, given: Optional[Value] = None) -> Value:
 
 
 def _flatten(call: Call, x: Value) -> Value:
-    rows = prod(x.shape[: call.get("axis", 1)])
-    return call.draft.reshape(x, (rows, x.tensor.size // rows))
+    axis = call.get("axis", 1)
+    return call.draft.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
 
 
 def _squeeze(call: Call, x: Value, given: Optional[Value] = None) -> Value:
@@ -177,39 +167,78 @@ def _reduce(call: Call, x: Value, given: Optional[Value] = None) -> Value:
     return call.draft.apply(type, x, ints(axes or range(len(x.shape))), keep_dims=bool(call.get("keepdims", 1)))
 
 
+def _own_reduction(call: Call, x: Value, given: Optional[Value] = None) -> Any:
+    axes = call.numbers("axes", given) or ([] if call.get("noop_with_empty_axes") else list(range(len(x.shape))))
+    call = call._replace(attributes={**call.attributes, "axes": axes})
+    return call.keep(x, spelled=_as_sum) if axes and x.tensor.size > FEW_VALUES else _as_sum(call, x)
+
+
+def _as_sum(call: Call, x: Value) -> Value:
+    before, after = _AROUND_A_SUM[call.type]
+    total = _reduce(call, call.draft.apply(before, x) if before else x)
+    return call.draft.apply(after, total) if after else total
+
+
+def _mean(call: Call, *operands: Value) -> Value:
+    return call.draft.apply("MUL", _binary("ADD")(call, *operands), made_up(operands[0]))
+
+
+def _gather_slices(call: Call, x: Value, indices: Value) -> Value:
+    return call.draft.apply("GATHER_ND", x, indices, batch_dims=call.get("batch_dims", 0))
+
+
+def _one_hot(call: Call, indices: Value, depth: Value, values: Value) -> Value:
+    on = made_up(values)
+    return call.draft.apply("ONE_HOT", indices, ints(depth.tensor.ints[0]), on, on, axis=call.get("axis", -1))
+
+
 def _position(call: Call, x: Value) -> Value:
     type, axis = "ARG_MAX" if call.type == "ArgMax" else "ARG_MIN", call.axis(x, 0)
     shape = (*x.shape[:axis], *([1] if call.get("keepdims", 1) else []), *x.shape[axis + 1 :])
     return call.draft.reshape(call.draft.apply(type, x, ints(axis), dtype="int64", output_type=2), shape)
 
 
-def softmax(call: Call, x: Value) -> Value:
-    """Before opset 13 it acts on all axes from one on. Since then, runtimes move its one axis to the end and back."""
-    draft, type = call.draft, "LOG_SOFTMAX" if call.type == "LogSoftmax" else "SOFTMAX"
-    options = {"beta": 1.0} if type == "SOFTMAX" else {}
+def softmax(call: Call, x: Value) -> Any:
+    """Before opset 13 it acts on all axes from one on."""
+    draft = call.draft
     if call.get("opset", call.opset) < 13:
         axis = call.axis(x, 1 if len(x.shape) > 1 else 0)
         rows = draft.reshape(x, (*x.shape[:axis], prod(x.shape[axis:])))
-        return draft.reshape(draft.apply(type, rows, **options), x.shape)
-    order, axis = list(range(len(x.shape))), call.axis(x, -1)
+        return draft.reshape(_along_last(call, rows), x.shape)
+    axis = call.axis(x, -1)
+    if is_inner(x.shape, [axis]) and x.tensor.size > FEW_VALUES:
+        return call.keep(x, type=call.type.replace("QLinear", ""), spelled=_between_transposes, axis=axis)[0]
+    return _between_transposes(call, x)
+
+
+def _along_last(call: Call, x: Value) -> Value:
+    return call.draft.apply("LOG_SOFTMAX", x) if call.type == "LogSoftmax" else call.draft.apply("SOFTMAX", x, beta=1.0)
+
+
+def _between_transposes(call: Call, x: Value) -> Value:
+    order = _swapped_with_last(x, call.axis(x, -1))
+    return call.draft.transpose(_along_last(call, call.draft.transpose(x, order)), order)
+
+
+def _swapped_with_last(x: Value, axis: int) -> list[int]:
+    order = list(range(len(x.shape)))
     order[axis], order[-1] = order[-1], order[axis]
-    return draft.transpose(draft.apply(type, draft.transpose(x, order), **options), order)
+    return order
 
 
 def _top(call: Call, x: Value, count: Optional[Value] = None) -> list[Value]:
-    order, axis = list(range(len(x.shape))), call.axis(x, -1)
-    order[axis], order[-1] = order[-1], order[axis]
+    order = _swapped_with_last(x, call.axis(x, -1))
     x, kept = call.draft.transpose(x, order), ints(count.tensor.ints[0] if count else call.get("k"))
     shape = (*x.shape[:-1], kept.tensor.ints[0])
     found = call.draft.apply_all("TOPK_V2", x, kept, shapes=[shape] * 2)
     return [call.draft.transpose(value, order) for value in (found[0], Value(found[1].id, Tensor(shape, "int64")))]
 
 
-OPERATORS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Rule] = {
     **{name: _unary(type) for name, type in UNARY.items()},
     **{name: _binary(type) for name, type in BINARY.items()},
     **dict.fromkeys(REDUCTIONS, _reduce),
-    **dict.fromkeys(("Selu", "Celu"), _unary("ELU")),
+    "Selu": _unary("ELU"),
     **dict.fromkeys(("Swish", "QuickGelu"), _unary("SWISH")),
     **dict.fromkeys(("Identity", "Dropout"), lambda call, x, *_: x),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
@@ -220,6 +249,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Shape": lambda call, x: fixed(constant(x.shape[call.get("start") : call.get("end")], "int64")),
     "Size": lambda call, x: fixed(constant(x.tensor.size, "int64")),
     "Range": lambda call, *operands: call.draft.apply("RANGE", *operands),
+    "Add": lambda call, x, y: call.draft.apply("ADD", x, y, **({OPEN_SHAPES: True} if call.has_open_shapes else {})),
     "Sum": _binary("ADD"),
     "Pow": _power,
     "Reciprocal": lambda call, x: call.draft.apply("DIV", fixed(constant(1, x.tensor.dtype)), x),
@@ -240,8 +270,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Expand": _expand,
     "Tile": lambda call, x, times: call.draft.apply("TILE", x, times),
     "CumSum": lambda call, x, axis: call.draft.apply("CUMSUM", x, ints(axis.tensor.ints[0])),
-    "ReduceL1": lambda call, x, *axes: _reduce(call, call.draft.apply("ABS", x), *axes),
-    "ReduceL2": lambda call, x, *axes: call.draft.apply("SQRT", _reduce(call, call.draft.apply("SQUARE", x), *axes)),
-    "ReduceSumSquare": lambda call, x, *axes: _reduce(call, call.draft.apply("SQUARE", x), *axes),
+    **dict.fromkeys(_AROUND_A_SUM, _own_reduction),
+    "Mean": _mean,
+    "GatherND": _gather_slices,
+    "OneHot": _one_hot,
+    "EyeLike": lambda call, x: placeholder(
+        x.shape, dtype_of(call.get("dtype")) if call.get("dtype") else x.tensor.dtype
+    ),
     "TopK": _top,
 }

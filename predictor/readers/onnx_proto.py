@@ -55,6 +55,11 @@ def declared(info: Message) -> Optional[Tensor]:
     return Tensor(tuple(size if size > 0 else UNKNOWN for size in sizes), dtype_of(tensor.integer(1)))
 
 
+def dimension_names(info: Message) -> list[str]:
+    """For each dimension in a ValueInfoProto, its name, which may be empty."""
+    return [dim.text(2) for dim in info.message(2).message(1).message(2).messages(1)]
+
+
 class Extent(NamedTuple):
     """Where in another file a tensor's bytes are."""
 

@@ -6,20 +6,26 @@ An attribute is priced if a rule turns it into shapes or options, if it is a con
 
 from __future__ import annotations
 
-from typing import Any, Callable, Container, Iterator, Mapping, Sequence
+from typing import Any, Container, Sequence
 
 from ..building import Value
 from ..graph import NO_ID
+from ..operators import onnx_own, row_named
 from ..variants import FEW_VALUES
-from .onnx_operators import REDUCTIONS, Call
+from .onnx_call import Call
+from .onnx_operators import REDUCTIONS
 
 _WINDOW = "auto_pad kernel_shape pads strides"
 _RECURRENT = "hidden_size direction clip linear_before_reset"
-_REDUCTIONS = (*REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare")
+_ATTENTION = (
+    "num_heads q_num_heads kv_num_heads qkv_hidden_sizes is_causal unidirectional scale softcap mask_filter_value "
+    "do_rotary rotary_interleaved qk_matmul_output_mode"
+)
+_REDUCTIONS = (*REDUCTIONS, *onnx_own.REDUCTIONS)
 # For each operator, the attributes that are priced whatever their values.
 ANY_VALUE = {
-    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), f"{_WINDOW} dilations group"),
-    **dict.fromkeys(("AveragePool", "QLinearAveragePool"), f"{_WINDOW} ceil_mode count_include_pad"),
+    "QLinearConv": f"{_WINDOW} dilations group",
+    "QLinearAveragePool": f"{_WINDOW} ceil_mode count_include_pad",
     **dict.fromkeys(_REDUCTIONS, "axes keepdims noop_with_empty_axes"),
     **dict.fromkeys(("ArgMax", "ArgMin"), "axis keepdims"),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Flatten", "Concat", "QLinearConcat", "Gather"), "axis"),
@@ -29,9 +35,7 @@ ANY_VALUE = {
     **dict.fromkeys(("Cast", "CastLike"), "to saturate round_mode"),
     **dict.fromkeys(("Squeeze", "Unsqueeze"), "axes"),
     **dict.fromkeys(("LSTM", "GRU"), _RECURRENT),
-    "ConvTranspose": f"{_WINDOW} dilations output_padding output_shape",
-    "MaxPool": f"{_WINDOW} ceil_mode storage_order",
-    "Resize": "axes keep_aspect_ratio_policy cubic_coeff_a extrapolation_value nearest_mode",
+    "Resize": "axes keep_aspect_ratio_policy",
     "Upsample": "scales",
     "DepthToSpace": "blocksize mode",
     "SpaceToDepth": "blocksize",
@@ -39,7 +43,6 @@ ANY_VALUE = {
     "BatchNormalization": "epsilon momentum",
     "InstanceNormalization": "epsilon",
     "LayerNormalization": "axis epsilon",
-    "GroupNormalization": "epsilon num_groups",
     "QLinearSoftmax": "axis opset",
     "Selu": "alpha gamma",
     "HardSigmoid": "alpha beta",
@@ -54,25 +57,40 @@ ANY_VALUE = {
     "CumSum": "reverse",
     "TopK": "axis k largest sorted",
     "Dropout": "ratio seed",
+    "ThresholdedRelu": "alpha",
+    "Shrink": "bias lambd",
+    "IsInf": "detect_negative detect_positive",
+    "BitShift": "direction",
+    "GatherND": "batch_dims",
+    "GlobalLpPool": "p",
+    "RMSNormalization": "axis epsilon",
+    "RandomNormal": "mean scale seed shape",
+    "RandomUniform": "high low seed shape",
+    **dict.fromkeys(("OneHot", "Scatter"), "axis"),
+    **dict.fromkeys(("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention"), _ATTENTION),
+    "RotaryEmbedding": "num_heads scale",
+    **dict.fromkeys(("EmbedLayerNormalization", "QEmbedLayerNormalization"), "epsilon mask_index_type"),
+    "FusedMatMul": "alpha transA transB",
+    "FusedGemm": "alpha beta transA transB activation activation_alpha activation_beta",
+    "FusedConv": f"{_WINDOW} dilations group activation activation_params",
 }
 # The values at which any other attribute is priced. An attribute that is in neither table is never priced.
 USUAL_VALUES: dict[str, Container[Any]] = {
     **dict.fromkeys(("channels_last", "antialias", "exclude_outside", "training_mode", "block_size"), (0,)),
     **dict.fromkeys(("select_last_index", "exclusive", "input_forget", "layout"), (0,)),
-    **dict.fromkeys(("group", "spatial", "stash_type"), (1,)),
+    **dict.fromkeys(("transBatchA", "transBatchB", "smooth_softmax", "qk_output", "weight_prepacked"), (0,)),
+    **dict.fromkeys(("group", "spatial", "stash_type", "dtype", "softmax_precision", "causal"), (1,)),
+    **dict.fromkeys(("local_window_size", "left_window_size", "right_window_size"), (-1,)),
     "dilations": ([1], [1, 1]),
     "mode": ("nearest", "linear", "constant", "reflect", "edge"),
-    "coordinate_transformation_mode": ("half_pixel", "align_corners", "asymmetric"),
     "activations": [
         [*gates] * directions for gates in (("Sigmoid", "Tanh", "Tanh"), ("Sigmoid", "Tanh")) for directions in (1, 2)
     ],
 }
-# The rules spell these in other operators, which is right for a converter but not for a runtime that has its own.
-_OWN_KERNELS = ("Celu", "ReduceL1", "ReduceL2", "ReduceSumSquare", "GroupNormalization")
-# These take 8-bit tensors as they take any others, or were made for them.
-_TAKE_BYTES = (
-    *("Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice"),
-    *("Gather", "MaxPool", "DequantizeLinear", "QGemm"),
+# A sweep times these in 8 bits between conversions, which is not what they take on bytes with no scale.
+_QUANTISED_IN_A_SWEEP = (
+    *("Add", "Sub", "Mul", "Div", "Max", "Min", "Clip", "Relu", "Abs", "Pad", "Resize", "Where", "TopK"),
+    *("ArgMax", "ArgMin", "DepthToSpace", "SpaceToDepth", *REDUCTIONS),
 )
 # Their attributes matter even on few values.
 _DEAR = ("Resize", "Upsample", "ConvTranspose", "MaxPool", "AveragePool", "LSTM", "GRU")
@@ -83,78 +101,22 @@ def differences(call: Call, operands: Sequence[Any], results: Sequence[Value]) -
     sizes = [value.tensor.size for value in (*operands, *results) if value]
     if max(sizes) <= FEW_VALUES and call.type not in _DEAR:
         return []
-    free = ANY_VALUE.get(call.type, "").split()
+    row = row_named(call.type)
+    free = (*ANY_VALUE.get(call.type, "").split(), *(row.attributes or "").split(), *row.modes)
     found = [
         f"{name}={value}"
         for name, value in call.attributes.items()
         if name not in free and value not in USUAL_VALUES.get(name, ())
     ]
-    has_bytes = operands[0].tensor.dtype in ("int8", "uint8")
-    if call.type in _OWN_KERNELS or (has_bytes and call.type not in _TAKE_BYTES and "QLinear" not in call.type):
-        found.append("as one operator")
-    rule = _FURTHER_RULES.get(call.type)
-    return [*found, *(rule(call, operands, results[0]) if rule else ())]
-
-
-def _inner_axes(x: Value, axes: Sequence[int]) -> Iterator[str]:
-    """Runtimes have fast kernels for the last axes only. Axes of length 1 do not count."""
-    named = {axis % len(x.shape) for axis in axes}
-    is_named = [axis in named for axis, size in enumerate(x.shape) if size != 1]
-    if is_named != sorted(is_named):
-        yield f"along axis {' and '.join(map(str, sorted(named)))}"
-
-
-def _reduction(call: Call, operands: Sequence[Any], _: Value) -> Iterator[str]:
-    return _inner_axes(operands[0], call.numbers("axes", operands[1] if operands[1:] else None))
-
-
-def _softmax(call: Call, operands: Sequence[Any], _: Value) -> Iterator[str]:
-    """Before opset 13 it acts on all axes from one on."""
-    return _inner_axes(operands[0], [call.get("axis", -1)] if call.get("opset", call.opset) >= 13 else [])
-
-
-def _along(default: int) -> Callable[..., Iterator[str]]:
-    return lambda call, operands, _: _inner_axes(operands[0], [call.get("axis", default)])
-
-
-def _average_pool(call: Call, *_: Any) -> Iterator[str]:
-    if call.get("ceil_mode") and call.get("count_include_pad"):
-        yield "ceil_mode with count_include_pad"
-
-
-def _max_pool(call: Call, *_: Any) -> Iterator[str]:
-    if call.outputs > 1:
-        yield "with indices"
-
-
-def _resize(call: Call, operands: Sequence[Any], result: Value) -> Iterator[str]:
-    old, new = operands[0].shape, result.shape
-    if len(old) != 4 or old[:2] != new[:2]:
-        yield "not of planes"
-    # Enlarging by whole factors has a fast path, for one way of rounding only. Before opset 11 there was no other.
-    rounding = call.get("coordinate_transformation_mode", "half_pixel"), call.get("nearest_mode", "round_prefer_floor")
-    is_whole = all(size % before == 0 for size, before in zip(new, old))
+    if call.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        found.append("of a region")
+    has_bytes = bool(operands) and operands[0].tensor.dtype in ("int8", "uint8")
+    if has_bytes and call.type in _QUANTISED_IN_A_SWEEP:
+        found.append("on plain bytes")
     if (
-        call.get("mode", "nearest") == "nearest"
-        and call.opset > 10
-        and is_whole
-        and rounding != ("asymmetric", "floor")
+        call.type.endswith("uantizeLinear")
+        and operands[1:]
+        and (operands[1].tensor.size > 1 or operands[1].id != NO_ID)
     ):
-        yield f"nearest by {' and '.join(rounding)}"
-
-
-def _conversion(call: Call, operands: Sequence[Any], _: Value) -> Iterator[str]:
-    if operands[1].tensor.size > 1 or operands[1].id != NO_ID:
-        yield "with several or computed scales"
-
-
-_FURTHER_RULES: Mapping[str, Callable[..., Iterator[str]]] = {
-    **dict.fromkeys(_REDUCTIONS, _reduction),
-    **dict.fromkeys(("Softmax", "LogSoftmax", "QLinearSoftmax"), _softmax),
-    **dict.fromkeys(("ArgMax", "ArgMin"), _along(0)),
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _conversion),
-    **dict.fromkeys(("AveragePool", "QLinearAveragePool"), _average_pool),
-    "MaxPool": _max_pool,
-    "TopK": _along(-1),
-}
+        found.append("with several or computed scales")
+    return found

@@ -18,6 +18,7 @@ from .tflite_options import (
     BLOCK_SIZE_FIELD,
     BLOCKWISE,
     DTYPES,
+    LATER_TABLE_NAMES,
     NAMED,
     OPERATOR_NAMES,
     PAIRED,
@@ -185,6 +186,11 @@ class _File:
             if name == "TFLite_Detection_PostProcess":
                 options = _flexbuffer_numbers(native["custom_options"][:4096].tobytes())
         table_name, union = TABLE_NAMES.get(operator.BuiltinOptionsType(), "NONE"), operator.BuiltinOptions()
+        if table_name == "NONE":
+            table_name, union = (
+                LATER_TABLE_NAMES.get(operator.BuiltinOptions2Type(), "NONE"),
+                operator.BuiltinOptions2(),
+            )
         if table_name != "NONE" and union is not None:
             native["table"] = table_name
             table = getattr(tflite, table_name)()

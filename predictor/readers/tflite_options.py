@@ -15,6 +15,7 @@ def enum_names(enum: type) -> dict[int, str]:
 
 OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 TABLE_NAMES = enum_names(tflite.BuiltinOptions)
+LATER_TABLE_NAMES = enum_names(tflite.BuiltinOptions2)  # the first union is full, so newer operators use this one
 DTYPES = {value: name.lower() for value, name in enum_names(tflite.TensorType).items()}
 
 # From LiteRT's schema.fbs, which is ahead of the schema package: four more types, and scales for blocks of weights.
@@ -39,7 +40,10 @@ PAIRED = {
     "window": ("filter_height", "filter_width"),
 }
 # Options that are a subgraph in a graph and an index in the schema.
-SUBGRAPHS = {name: f"{name}_subgraph_index" for name in ("cond", "body", "then", "else", "init")}
+SUBGRAPHS = {
+    name: f"{name}_subgraph_index"
+    for name in ("cond", "body", "then", "else", "init", "decomposition", "update_computation", "comparator")
+}
 
 
 @lru_cache(maxsize=None)

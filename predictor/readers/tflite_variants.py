@@ -7,7 +7,7 @@ from typing import Iterator
 from ..graph import UNKNOWN_FORM, Graph, Operation
 from ..operators import ONCE_ONLY, OPERATORS, row_of
 from ..operators.row import Kind, Operator, operand
-from ..variants import FLOAT16_ARITHMETIC, as_variant, stored_weights, with_checksum
+from ..variants import COMPUTED_WEIGHTS, FLOAT16_ARITHMETIC, IN_BLOCKS, as_variant, stored_weights, with_checksum
 
 # Options that a quantity reads, that only say what the operands' shapes and types do, or that are constants in the
 # arithmetic. Any other must have the schema's default of zero.
@@ -19,6 +19,8 @@ PRICED_OPTIONS = frozenset(
         *("new_shape", "squeeze_dims", "num_splits", "num", "values_count"),
         *("output_type", "out_type", "in_data_type", "out_data_type", "quantized_bias_type"),
         *("alpha", "beta", "bias", "cell_clip", "proj_clip", "pot_scale_int16", "trips", "replanned"),
+        *("stride_d", "dilation_d_factor", "seq_dim", "batch_dim", "batch_dims", "seed", "seed2", "idx_out_type"),
+        *("boundaries", "min", "max", "num_bits", "narrow_range", "validate_indices", "mode", "reverse"),
         "asymmetric_quantize_inputs",
         "activation",  # and `_options` looks at its value
     }
@@ -73,21 +75,21 @@ def _types(op: Operation, row: Operator) -> Iterator[str]:
         yield f"{op.outputs[0].dtype} output"
     for scales in (tensor.quantization for tensor in op.inputs if tensor and tensor.quantization):
         if scales.block_size or scales.form == UNKNOWN_FORM:
-            yield f"blocks of {scales.block_size}" if scales.block_size else "unknown quantisation"
+            yield IN_BLOCKS if scales.block_size else "unknown quantisation"
     if not row.weights:
         return
     weights = op.inputs[row.weights[0]]
     if op.type == "BATCH_MATMUL" and weights.constant is None and weights.dtype == data.dtype:
         return
     if weights.constant is None:
-        yield "computed weights"
+        yield COMPUTED_WEIGHTS
     # Four bits are a precision of their own.
     if weights.dtype not in (*_WEIGHTS.get(data.dtype, (data.dtype,)), "int4"):
         yield f"{weights.dtype} weights"
     bias = None if row.bias is None else operand(op.inputs, row.bias)
     if bias and bias.dtype != _BIASES.get(data.dtype, bias.dtype):
         yield f"{bias.dtype} bias"
-    elif bias and bias.constant is None:
+    elif bias and bias.constant is None and weights.constant:
         yield "computed bias"
     elif not bias and row.kind is Kind.CONVOLUTION:
         yield "no bias"

@@ -1,0 +1,115 @@
+"""ONNX's norms, products and recurrent layers that are kept as the file has them."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import prod
+
+from ..graph import Operation, Options, Shape, constant
+from . import einsum, matrices, reductions
+from .movement import with_size
+from .row import Operands, Operator, Quantities, along, operand, runs_of, same_shape
+
+_plain = partial(Operator, integer_kernels=())
+REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+INTEGER_ACCURACY = 4  # the `accuracy_level` at which MatMulNBits quantises its input too
+_RECURRENT = "hidden_size direction clip activations"
+
+
+def _on_axis(default: int, op: Operation) -> Quantities:
+    return along(op.inputs[0].shape, op.options.get("axis", default))
+
+
+def _from_axis(op: Operation) -> Quantities:
+    source = op.inputs[0]
+    return runs_of(source.size, prod(source.shape[op.options.get("axis", -1) :]))
+
+
+def _as_sum(op: Operation) -> Quantities:
+    """The reader gives the axes as an attribute, whichever way the file has them."""
+    summing = op.replace(inputs=(op.inputs[0], constant(op.options["axes"])), options=_keeping(op.options))
+    return reductions.OPERATORS["SUM"].quantities(summing)
+
+
+def _keeping(options: Options) -> Options:
+    return {"keep_dims": options.get("keepdims", 1)}
+
+
+def _reduce_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    return list(reductions.OPERATORS["SUM"].shapes((inputs[0], constant(options["axes"])), _keeping(options)))
+
+
+def _packed_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    return [(*inputs[0].shape[:-1], options["N"])]
+
+
+def _packed(op: Operation) -> Quantities:
+    *rows, depth = op.inputs[0].shape
+    blocks = -(-depth // op.options["block_size"])
+    return {
+        "rows": prod(rows),
+        "depth": depth,
+        "blocks": blocks,
+        "block_size": op.options["block_size"],
+        "zero_points": operand(op.inputs, 3) is not None,
+        "in_integers": op.options.get("accuracy_level") == INTEGER_ACCURACY,
+    }
+
+
+def _lookup_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    """Bytes hold several values each, where a type of 4 bits holds one."""
+    table, axis = inputs[0], options.get("gather_axis", 0)
+    values_in_each = 8 // options.get("bits", 4) if table.dtype == "uint8" else 1
+    *rest, last = with_size(table.shape, axis, *inputs[1].shape)
+    return [(*rest, last * values_in_each)]
+
+
+def _state_shapes(states: int, inputs: Operands, options: Options) -> list[Shape]:
+    (steps, batch, _), directions, units = inputs[0].shape, inputs[1].shape[0], options["hidden_size"]
+    return [(steps, directions, batch, units), *[(directions, batch, units)] * states]
+
+
+def _recurrent(op: Operation) -> Quantities:
+    steps, directions, batch, units = op.outputs[0].shape
+    return {"steps": steps, "batch": batch, "units": units, "depth": op.inputs[0].shape[2], "directions": directions}
+
+
+def _determinant(op: Operation) -> Quantities:
+    return {"length": op.inputs[0].shape[-1]}
+
+
+_PRODUCT = matrices.OPERATORS["BATCH_MATMUL"]
+_BLOCKS = "K N block_size"
+
+OPERATORS = {
+    # A softmax is kept so only along an inner axis.
+    "Softmax": Operator(quantities=partial(_on_axis, -1), attributes="axis"),
+    **dict.fromkeys(("LogSoftmax", "Hardmax"), _plain(quantities=partial(_on_axis, -1), attributes="axis")),
+    "LpNormalization": _plain(quantities=partial(_on_axis, -1), attributes="axis p"),
+    "CumProd": _plain(same_shape, lambda op: along(op.inputs[0].shape, op.inputs[1].ints[0]), attributes="reverse"),
+    **dict.fromkeys(REDUCTIONS, _plain(_reduce_shapes, _as_sum, attributes="axes keepdims")),
+    "MeanVarianceNormalization": _plain(attributes="axes epsilon"),
+    "GroupNormalization": _plain(quantities=lambda op: along(op.inputs[0].shape, 1), attributes="epsilon num_groups"),
+    "RotaryEmbedding": _plain(quantities=_from_axis, attributes="interleaved rotary_embedding_dim"),
+    "Einsum": _plain(einsum.shapes, einsum.quantities, attributes="equation"),
+    "SimplifiedLayerNormalization": _plain(quantities=_from_axis, attributes="axis epsilon"),
+    "SkipLayerNormalization": _plain(quantities=_from_axis, attributes="epsilon"),
+    "SkipSimplifiedLayerNormalization": _plain(quantities=_from_axis, attributes="epsilon"),
+    "MatMulNBits": _plain(_packed_shapes, _packed, attributes=f"{_BLOCKS} accuracy_level", modes={"bits": 4}),
+    "MatMulBnb4": _plain(_packed_shapes, _packed, attributes=f"{_BLOCKS} quant_type transB"),
+    "GatherBlockQuantized": _plain(
+        _lookup_shapes, data=2, attributes="bits block_size gather_axis quantize_axis", keeps_scale=True
+    ),
+    "MatMulInteger": _plain(_PRODUCT.shapes, _PRODUCT.quantities, result_type="int32", attributes=""),
+    "DynamicQuantizeLinear": _plain(result_type="uint8", attributes=""),
+    "RNN": _plain(partial(_state_shapes, 1), _recurrent, attributes=_RECURRENT),
+    "DynamicQuantizeLSTM": _plain(partial(_state_shapes, 2), _recurrent, attributes=_RECURRENT),
+    "Det": _plain(lambda inputs, _: [inputs[0].shape[:-2]], _determinant, attributes=""),
+    "RandomNormalLike": _plain(result_type="float32", attributes="mean scale seed"),
+    "RandomUniformLike": _plain(result_type="float32", attributes="high low seed"),
+    "Multinomial": _plain(
+        lambda inputs, options: [(inputs[0].shape[0], options.get("sample_size", 1))],
+        result_type="int32",
+        attributes="sample_size seed",
+    ),
+}
