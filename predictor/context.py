@@ -25,6 +25,8 @@ class Context:
     interval_base: float = 0.05
     interval_per_spread: float = 1.0
     launch_ms: float = 0.0  # where kernels go through a queue, the time to put one in while earlier ones run
+    # Whether only activations push activations out of a cache, and only the rows that a lookup reads count as weights.
+    by_kind: bool = False
 
 
 def waits_ms(ms: np.ndarray, launch_ms: np.ndarray, bounds: Union[Sequence[int], np.ndarray]) -> np.ndarray:

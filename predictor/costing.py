@@ -46,10 +46,8 @@ class Kernels:
             self._rows_by_family.setdefault(name, []).append(row)
         self.weight_bytes = np.array([each["weight_bytes"] for each in self._quantities], float)[self._row]
         self.activation_bytes = np.array([each["activation_bytes"] for each in self._quantities], float)[self._row]
-        largest = np.zeros(len(graphs))
-        np.maximum.at(largest, self.graph, self.activation_bytes)
-        # For each graph, what it cycles through the caches: all of its weights and its largest activations.
-        self.footprint = self.per_graph(self.weight_bytes) + largest - [each.repeated_weight_bytes for each in graphs]
+        self._unread_bytes = np.array([each.get("unread_bytes", 0) for each in self._quantities], float)[self._row]
+        self._repeated_bytes = np.array([each.repeated_weight_bytes for each in graphs])
 
     @property
     def families(self) -> list[str]:
@@ -77,18 +75,32 @@ class Kernels:
                 ms[rows] = alone * model.scale
         return ms[self._row], spread[self._row]
 
-    def evicted(self, cache_bytes: Sequence[float]) -> np.ndarray:
-        """For each kernel and cache, the share of its data that is in the cache when alone but not in its model."""
-        alone = spilled(np.array([each["bytes"] for each in self._quantities], float), cache_bytes)
-        return np.maximum(spilled(self.footprint, cache_bytes).take(self.graph, 0) - alone.take(self._row, 0), 0)
+    def refetched(self, cache_bytes: Sequence[float], by_kind: bool) -> tuple[np.ndarray, np.ndarray]:
+        """For each kernel and cache, the bytes that are in the cache when it runs alone but not in its model.
+
+        Those of its weights come first, and then those of its activations. `by_kind` is the context's.
+        """
+        weights = self.weight_bytes - by_kind * self._unread_bytes
+        largest = np.zeros(len(self.absorbed))
+        np.maximum.at(largest, self.graph, self.activation_bytes)
+        # What each graph cycles through the caches: all of its weights and its largest activations.
+        footprint = self.per_graph(weights) + largest - self._repeated_bytes
+        alone = spilled(weights + self.activation_bytes, cache_bytes)
+
+        def evicted(cycled: np.ndarray) -> np.ndarray:
+            return np.maximum(spilled(cycled, cache_bytes).take(self.graph, 0) - alone, 0)
+
+        of_weights = evicted(footprint)
+        of_activations = evicted(largest) if by_kind else of_weights
+        return of_weights * weights[:, None], of_activations * self.activation_bytes[:, None]
 
     def in_context(self, ms: np.ndarray, context: Context) -> np.ndarray:
         """Times inside the model. The cost of the call itself is shared out, so that they add up to the total."""
         ms = ms + context.kernel_ms
         if context.caches:
             sizes, for_weights, for_activations = np.array(context.caches).T
-            evicted = self.evicted(sizes)
-            ms += (evicted @ for_weights * self.weight_bytes + evicted @ for_activations * self.activation_bytes) / 1e6
+            weights, activations = self.refetched(sizes, context.by_kind)
+            ms += (weights @ for_weights + activations @ for_activations) / 1e6
         if context.launch_ms:
             known = np.maximum(np.nan_to_num(ms), 0)
             ms += waits_ms(known, context.launch_ms * (known > 0), self.bounds)

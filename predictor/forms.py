@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Optional
+from typing import Any, Callable, NamedTuple, Optional, Sequence
 
 from .building import Value, fixed, weights
 from .graph import Constant, Graph, Operation, Tensor
-from .lowering.draft import Draft, rewrite
+from .lowering.draft import Draft, holds, rewrite
 from .operators import precision as precision_of
 from .operators import row_of
 from .prediction import Prediction
@@ -14,7 +14,8 @@ from .variants import ATTRIBUTES, quantized_source, without_variant
 
 # What `precision` calls each form that a layer with weights may be stored in.
 _STORED = {"int8": "int8", "uint8": "uint8", "int16": "int16", "dynamic": "dynamic", "float32-int4": "int4"}
-_RIVALS = ("float32", "dynamic", "int8", "uint8")
+# The forms that today's quantisers write for each format. LiteRT's has no unsigned one.
+RIVALS = {"tflite": ("float32", "dynamic", "int8"), "onnx": ("float32", "dynamic", "int8", "uint8")}
 _MUCH_SLOWER = 1.3  # well beyond the errors of two predictions
 _LEAST_SAVING_MS = 0.01
 
@@ -35,15 +36,21 @@ def stored_precisions(graph: Graph) -> list[str]:
     return sorted(filter(None, found))
 
 
-def form_hint(graph: Graph, asked: Optional[str], predict: Callable[[Graph, str], Prediction]) -> Optional[FormHint]:
-    """`predict` takes a graph and the precision to convert it to."""
-    has_stored_weights = any(quantized_source(tensor) for node in graph.nodes for tensor in node.op.inputs)
-    is_quantized = has_stored_weights or bool(stored_precisions(graph))
-    if not is_quantized and asked in (None, "float32", "float16"):
+def is_quantized(graph: Graph) -> bool:
+    operands = (tensor for node in graph.nodes for tensor in node.op.inputs if tensor)
+    return any(tensor.quantization or quantized_source(tensor) for tensor in operands) or holds(graph, "MatMulNBits")
+
+
+def form_hint(
+    graph: Graph, asked: Optional[str], names: Sequence[str], predict: Callable[[Graph, str], Prediction]
+) -> Optional[FormHint]:
+    """`names` are the precisions to compare it with, and `predict` takes a graph and the precision to convert it to."""
+    is_stored_so = is_quantized(graph)
+    if not is_stored_so and asked in (None, "float32", "float16"):
         return None
-    own = predict(graph, asked if asked and not is_quantized else "float32")
-    plain = in_float(graph) if is_quantized else graph
-    rivals = {name: found.latency_ms for name in _RIVALS if not (found := predict(plain, name)).unmeasured}
+    own = predict(graph, asked if asked and not is_stored_so else "float32")
+    plain = in_float(graph) if is_stored_so else graph
+    rivals = {name: found.latency_ms for name in names if not (found := predict(plain, name)).unmeasured}
     best = min(rivals, key=rivals.__getitem__, default=None)
     if (
         best is None

@@ -15,7 +15,7 @@ from .advice import Asked, unmeasured_error
 from .context import Context
 from .costing import Kernels
 from .errors import ModelError, PredictorFileError
-from .forms import FormHint, form_hint, stored_precisions
+from .forms import RIVALS, FormHint, form_hint, stored_precisions
 from .fusion import FusionRule, Splitter
 from .graph import Graph
 from .hints import Hint, hints_for
@@ -164,7 +164,8 @@ class Predictor:
     ) -> Optional[FormHint]:
         """For a model that is quantised, or asked about as if it were: the precision to use, if that is much faster."""
         graph = model if isinstance(model, Graph) else read_with_format(model, shapes, signature).graph
-        return form_hint(graph, precision, lambda each, asked: self._predict([self.lower(each, asked)])[0])
+        rivals = RIVALS.get(self.target.model_format, ())
+        return form_hint(graph, precision, rivals, lambda each, asked: self._predict([self.lower(each, asked)])[0])
 
     def _read(self, model: Model, shapes: Shapes, signature: Optional[str], precision: Optional[str]) -> ReadModel:
         """With its graph as the target's runtime runs it."""

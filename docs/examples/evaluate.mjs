@@ -35,15 +35,17 @@ function alone(model, q) {
 function predict({ format, version, kernels: models, context }, { kernels, repeated_weight_bytes = 0 }) {
   if (format !== "lathost-predictor" || version !== 1) throw new Error("not a predictor of version 1");
   const largest = kernels.reduce((most, k) => Math.max(most, k.quantities.activation_bytes), 0);
-  const footprint = sum(kernels.map((k) => k.quantities.weight_bytes)) - repeated_weight_bytes + largest;
+  const weights = (q) => q.weight_bytes - (context.by_kind ? q.unread_bytes ?? 0 : 0);
+  const footprint = sum(kernels.map((k) => weights(k.quantities))) - repeated_weight_bytes + largest;
   const spilled = (bytes, cache) => clamp(Math.log2(Math.max(bytes, 1) / cache.bytes) + 0.5);
   let launched = 0, finished = 0, weightedSpread = 0;
   const kernel_ms = kernels.map(({ family, quantities: q }) => {
     if (!Object.hasOwn(models, family)) throw new Error(`${family} was not measured`);
     const { ms, spread } = alone(models[family], q);
+    const evicted = (cycled, cache) => Math.max(spilled(cycled, cache) - spilled(weights(q) + q.activation_bytes, cache), 0);
     const refill = (cache) =>
-      Math.max(spilled(footprint, cache) - spilled(q.bytes, cache), 0) *
-      (cache.weight_ns_per_byte * q.weight_bytes + cache.activation_ns_per_byte * q.activation_bytes);
+      evicted(footprint, cache) * cache.weight_ns_per_byte * weights(q) +
+      evicted(context.by_kind ? largest : footprint, cache) * cache.activation_ns_per_byte * q.activation_bytes;
     const inside = ms * models[family].scale + context.kernel_ms + sum(context.caches.map(refill)) / 1e6;
     if (inside > 0) launched += context.launch_ms ?? 0;
     const wait = Math.max(launched - finished, 0);

@@ -49,7 +49,7 @@ _FORMS = {
     "BATCH_MATMUL": variants_of("int8", SIGNED_ACTIVATIONS),
     "DEQUANTIZE": variants_of("int8>float32", OF_WEIGHTS),
 }
-_FORM_SHARE = 0.15  # of its precision's
+_FORM_SHARE = 0.2  # of its precision's
 # The standard defines these operators for masks, but ONNX Runtime has no kernel.
 _NOT_OF_MASKS = ("SELECT", "SELECT_V2", "PAD", "PADV2", "MIRROR_PAD", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "ONE_HOT")
 _CONVERSIONS = {

@@ -12,7 +12,7 @@ from host.networks.probes import ProbeSize, probes_of
 from host.networks.stacks import random_stack
 from host.writers import tflite_file
 from predictor import Graph, Target
-from predictor.operators import is_onnx_only, row_of
+from predictor.operators import is_onnx_only, precision, row_of
 from protocol import Array, Fill
 
 _MAIN = ("float32", "int8")
@@ -55,7 +55,7 @@ def tflite_backend(target: Target) -> Backend:
         network=random_stack,
         probes=PROBES,
         probe_size=_PROBE_SIZE,
-        inputs=_positive_inputs,
+        inputs=_inputs,
         may_mind_computed_shapes=True,
     )
 
@@ -64,14 +64,16 @@ def _families(precisions: Collection[str]) -> list[Family]:
     """Models that only have narrower weights compute in float32."""
     wanted = {*precisions, *(["float32"] if {"float16", "dynamic", "int4"} & {*precisions} else [])}
     own = (entry for entry in entries().values() if not is_onnx_only(entry.operator))
-    every = (Family(entry, precision) for entry in own for precision in entry.precisions)
+    every = (Family(entry, name) for entry in own for name in entry.precisions)
     return [family for family in every if not family.types or wanted.intersection(family.types)]
 
 
-def _positive_inputs(graph: Graph) -> dict[str, Array]:
+def _inputs(graph: Graph) -> dict[str, Array]:
     """The agent's own floats are positive, but its quantised values span their whole type."""
-    inputs = {}
-    for name, _, tensor in graph.inputs if row_of(graph.nodes[0].op).needs_positive else ():
+    inputs, first = {}, graph.nodes[0].op
+    if len(graph.nodes) == 1 and precision(first) == "dynamic":  # a plain kernel's clamp branches on each value's sign
+        return {name: Array(t.dtype, t.shape, Fill(t.size, t.dtype, -1, 1)) for name, _, t in graph.inputs}
+    for name, _, tensor in graph.inputs if row_of(first).needs_positive else ():
         if tensor.quantization:
             top = int(np.iinfo(tensor.dtype).max)
             values = Fill(tensor.size, tensor.dtype, min(tensor.quantization.zero_point + 1, top), top)

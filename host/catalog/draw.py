@@ -75,6 +75,10 @@ class Draw(random.Random):
             left = max(left // sizes[-1], 1)
         return (1,) * leading_one + tuple(sizes[::-1])
 
+    def tokens(self) -> int:
+        """The length of a text or of an image's patches, or now and then of a whole recording."""
+        return self.size(600, 2000) if self.chance(0.12) else self.typical(4, 140, 1000)
+
     def planes(self, high: float = 1e6, channels: int = 0) -> Shape:
         """An image as ONNX has it, with its channels second."""
         batch, height, width, channels = self.image(channels, high)

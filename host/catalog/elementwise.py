@@ -88,13 +88,20 @@ def _unary(operator: str, net: Network, draw: Draw) -> None:
         net.activate(draw.feed(net, shape), operator)
 
 
+def _weights_shape(draw: Draw) -> Shape:
+    filters, depth = (draw.channels(200, 1536) for _ in range(2))
+    return draw.choice(((depth, filters), (depth, filters), (filters, 1, 1, depth), (filters, 3, 3, depth // 4 + 1)))
+
+
 def _conversion(operator: str, net: Network, draw: Draw) -> None:
     source, dtype = draw.precision.split(">")
-    shape = draw.shape(ranks=_UP_TO_FOUR)
+    shape = _weights_shape(draw) if draw.variant else draw.shape(ranks=_UP_TO_FOUR)
     x = net.input(*shape, dtype=source) if operator == "CAST" else draw.feed(net, shape)
     scale = None if operator == "CAST" else ACTIVATION_SCALES.get(dtype)
     if scale and source == dtype:
-        scale = scale._replace(scale=scale.scale * draw.uniform(0.5, 2))
+        scale = scale._replace(
+            scale=scale.scale * 2 ** (draw.uniform(-12, 12) if draw.chance(0.4) else draw.uniform(-1, 1))
+        )
     net.place(operation(operator, [x.tensor]).replace(outputs=(Tensor(shape, dtype, None, scale),)), (x.id,))
 
 

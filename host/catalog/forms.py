@@ -55,7 +55,7 @@ def _signed(op: Operation, draw: Draw) -> Operation:
 
 def _of_weights(op: Operation, draw: Draw) -> Operation:
     shape = op.inputs[0].shape
-    scales = Quantization(WEIGHT_SCALE, 0, draw.choice((None, None, 0, len(shape) - 1)))
+    scales = Quantization(WEIGHT_SCALE, 0, draw.choice((None, 1 if len(shape) == 2 else 0)))
     return op.replace(inputs=(Tensor(shape, "int8", Constant(low=-100, high=100), scales),))
 
 

@@ -33,7 +33,7 @@ def _dense(net: Network, draw: Draw) -> None:
 
 
 def _matmul(net: Network, draw: Draw) -> None:
-    tokens, head = draw.rounded(draw.typical(4, 140, 2000)), draw.choice((32, 64, draw.channels(48, 256)))
+    tokens, head = draw.rounded(draw.tokens()), draw.choice((32, 64, draw.channels(48, 256)))
     batch = draw.choice(((1, draw.size(1, 16)), (draw.size(1, 64),)))
     rows, depth, columns = draw.choice(((tokens, head, tokens), (tokens, tokens, head)))
     if draw.chance(0.3):

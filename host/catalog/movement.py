@@ -42,7 +42,7 @@ def _parts(draw: Draw) -> int:
 
 
 def _concat(net: Network, draw: Draw) -> None:
-    shape, equal = draw.shape(2e6, _RANKS), draw.chance(0.5)
+    shape, equal = draw.shape(5e6, _RANKS), draw.chance(0.5)
     axis, parts = _axis(draw, shape), _parts(draw)
     most = max(shape[axis] * 2 // parts, 1)
     values = [

@@ -35,8 +35,13 @@ def _tokens(draw: Draw) -> Shape:
 
 def _on_axis(operator: str, net: Network, draw: Draw) -> None:
     """A softmax along the last axis is another operator."""
-    shape = draw.choice((draw.planes(), draw.shape(1e6, (3, 3, 4)), (1, draw.size(2, 32), 4, draw.size(100, 10_000))))
-    axis = draw.choice((1, 1, draw.randrange(len(shape) - operator.endswith("Softmax"))))
+    bins, in_heads = (
+        (1, draw.size(2, 32), 4, draw.size(100, 10_000)),
+        (1, draw.size(1, 8), draw.size(16, 4000), draw.size(8, 64)),
+    )
+    other = draw.shape(1e6, (2, 3, 3, 4))
+    any_axis = draw.randrange(len(other) - operator.endswith("Softmax"))
+    shape, axis = draw.choice(((draw.planes(), 1), (bins, 1), (in_heads, 2), (other, any_axis)))
     if operator == "CumProd":
         net.apply(operator, draw.feed(net, shape), constant(axis))
     else:
@@ -147,7 +152,7 @@ ENTRIES = [
         for name in ("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization")
     ),
     _rare("RotaryEmbedding", _rotary, _NORM_TERMS),
-    _rare("Einsum", _einsum, _EINSUM_TERMS, share=0.004),
+    _rare("Einsum", _einsum, _EINSUM_TERMS, share=0.008),
     _rare(
         "MatMulNBits",
         partial(_packed, "MatMulNBits"),

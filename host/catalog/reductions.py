@@ -32,7 +32,7 @@ def _reduce(spatial: float, operator: str, net: Network, draw: Draw) -> None:
 def _classes(net: Network, draw: Draw) -> Value:
     """Scores for one item, for each anchor or pixel, or for each pair of tokens."""
     if draw.chance(0.3):
-        tokens = draw.typical(8, 140, 2000)
+        tokens = draw.tokens()
         return draw.feed(net, (1, draw.size(1, 12), tokens, tokens))
     classes = draw.choice((draw.size(2, 100), draw.size(2, 2000)))
     rows = 1 if draw.chance(0.3) else draw.size(2, 4e6 / classes)

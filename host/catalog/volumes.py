@@ -81,6 +81,7 @@ def _unpool(net: Network, draw: Draw) -> None:
 def _resize(net: Network, draw: Draw) -> None:
     modes, shape = draw.modes(), draw.planes(5e5)
     zoom = draw.choice((0.25, 0.5, 0.5, 0.8) if "antialias" in modes else (2, 2, 2, 4, 0.5, draw.uniform(0.5, 3)))
+    zoom = draw.uniform(0.5, 2) if modes.get("mode") == "cubic" and draw.chance(0.5) else zoom
     kind = "planes" if modes.get("mode") == "cubic" else draw.pick({"planes": 6, "line": 1, "volume": 1, "pixels": 1})
     if kind == "line":
         shape = (*shape[:2], shape[2] * shape[3])

@@ -45,7 +45,7 @@ def _unusual(draw: Draw) -> tuple[Shape, Pair]:
 
 def _conv(net: Network, draw: Draw) -> None:
     if draw.chance(0.08):  # weights that outgrow the last cache are fetched again for every few rows
-        side, depth, filters = draw.size(4, 16), *(draw.rounded(draw.size(256, 1024)) for _ in range(2))
+        side, depth, filters = draw.size(4, 16), draw.rounded(draw.size(256, 2048)), draw.rounded(draw.size(256, 1024))
         net.conv(draw.feed(net, (1, side, side, depth)), filters, draw.choice((3, 3, 5, 7)), 1, draw.activation())
         return
     if draw.chance(0.14):
@@ -79,7 +79,7 @@ def _conv(net: Network, draw: Draw) -> None:
 def _depthwise(net: Network, draw: Draw) -> None:
     multiplier = draw.choice((2, 2, 3, 4, 8, 16)) if draw.chance(0.08) else 1
     image = draw.image(draw.pick({1: 4, 3: 2, draw.channels(): 4}) if multiplier > 1 else draw.channels(80))
-    window = _window(draw, image, {3: 60, 5: 24, 7: 6, 9: 2, 2: 2, 1: 2, 11: 1})
+    window = _window(draw, image, {3: 55, 5: 22, 7: 12, 9: 3, 2: 2, 1: 2, 11: 1})
     if draw.chance(0.08):
         image, window = _unusual(draw)
         multiplier = draw.choice((1, 2, 4, 8, 16, 32)) if image[3] < 4 else 1
@@ -104,7 +104,7 @@ def _pool(whole: float, operator: str, net: Network, draw: Draw) -> None:
         window, stride, padding = image[1:3], draw.choice(((1, 1), (2, 2), image[1:3])), "valid"
     else:
         side, step = draw.pick(
-            {(2, 2): 10, (3, 2): 5, (3, 1): 2, (2, 1): 0.5, (5, 1): 1, (9, 1): 0.4, (4, 4): 1, (8, 8): 0.4}
+            {(2, 2): 10, (3, 2): 5, (3, 1): 4, (2, 1): 0.5, (5, 1): 1, (9, 1): 0.4, (4, 4): 1, (8, 8): 0.4}
         )
         window, stride = ((min(n, image[1]), min(n, image[2])) for n in (side, step))
         padding = draw.choice(("same", "valid"))

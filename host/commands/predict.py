@@ -11,10 +11,21 @@ from host.commands import arguments
 from host.pages import layers
 from host.scoring.latency import over_limit
 from host.system.errors import UserError
-from host.system.terminal import format_ms, print_json, print_table, printable, say_error
-from predictor import LathostError, Prediction, Predictor
+from host.system.terminal import format_ms, print_json, print_table, printable, say, say_error
+from predictor import FormHint, LathostError, Prediction, Predictor
+from predictor.forms import is_quantized
 from predictor.readers import models_at
 from predictor.storage import is_predictor_file
+
+# How each format's own quantiser is asked for a precision.
+_RECIPES = {
+    "tflite": {"dynamic": "the recipe dynamic_wi8_afp32", "int8": "the recipe static_wi8_ai8"},
+    "onnx": {
+        "dynamic": "quantize_dynamic",
+        "int8": "quantize_static",
+        "uint8": "quantize_static(activation_type=QuantType.QUInt8)",
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class ModelResult:
     predictor: Predictor
     prediction: Prediction | None = None
     error: str = ""
+    faster_form: FormHint | None = None
 
     def refusal(self, max_ms: float | None) -> str | None:
         """Why the gate does not let a predicted model through."""
@@ -60,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("every file given is a predictor", "Name a model after them.")
     args.layers |= args.on_chip is not None
     rows: list[Any] = []
+    hints: list[str] = []
     failed = False
     for model in models:
         outcomes = [_predict(predictor, model, args) for predictor in predictors]
@@ -71,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             rows += [_json(outcome, args, named=bool(more)) for outcome in outcomes]
             continue
+        hints += [_hint_text(outcome, outcome.faster_form) for outcome in outcomes if outcome.faster_form]
         for outcome in outcomes if args.layers else ():
             if outcome.prediction:
                 print(printable(f"{model} on {outcome.predictor.target}"))
@@ -87,17 +101,25 @@ def run(args: argparse.Namespace) -> int:
     elif rows:
         hot = "when hot" if predictors[0].hot_slowdown else ""
         print_table(("model", "latency", "90% interval", hot, "runtime", ""), rows, right=(1, 2, 3))
+    for hint in hints:
+        say(hint)
     return int(failed)
 
 
 def _predict(predictor: Predictor, model: str, args: argparse.Namespace) -> ModelResult:
+    asked = {"shapes": dict(args.shape), "signature": args.signature, "precision": args.precision}
     try:
-        found = predictor.predict(
-            model, shapes=dict(args.shape), signature=args.signature, precision=args.precision, partial=args.partial
-        )
+        found = predictor.predict(model, **asked, partial=args.partial)
+        faster_form = predictor.form_hint(model, **asked) if is_quantized(found.graph) else None
     except LathostError as error:
         return ModelResult(model, predictor, error=str(error))
-    return ModelResult(model, predictor, found)
+    return ModelResult(model, predictor, found, faster_form=faster_form)
+
+
+def _hint_text(outcome: ModelResult, hint: FormHint) -> str:
+    recipe = _RECIPES.get(outcome.predictor.target.model_format, {}).get(hint.precision)
+    advice = f"{outcome.model} on {outcome.predictor.source}: {hint}."
+    return printable(f"Hint for {advice}" + (f" Write that with {recipe}." if recipe else ""))
 
 
 def _json(outcome: ModelResult, args: argparse.Namespace, named: bool) -> dict[str, Any]:
@@ -116,6 +138,8 @@ def _json(outcome: ModelResult, args: argparse.Namespace, named: bool) -> dict[s
         row.update(lower_bound=True, unmeasured=found.unmeasured)
     if args.max_ms is not None:
         row["within_limit"] = outcome.refusal(args.max_ms) is None
+    if outcome.faster_form:
+        row["faster_form"] = outcome.faster_form._asdict()
     row["kernels"] = [layers.kernel_json(kernel) for kernel in found.kernels]
     if args.layers:
         row["memory"] = layers.memory_json(found.memory(args.on_chip), args.on_chip)

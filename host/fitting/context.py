@@ -38,7 +38,6 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
     call_ms = max(alone.context.invoke_ms, 1e-9)
     ns_per_byte = ms * 1e6 / np.maximum(kernels.weight_bytes + kernels.activation_bytes, 1)
     cache_ns = _CACHE_SHARE * float(np.quantile(ns_per_byte, 0.2))
-    evicted = kernels.evicted(_CACHE_BYTES).T
 
     def guesses(parts_ms: Iterable[np.ndarray], effects: Iterable[Effects], are_signed: bool = False) -> Guesses:
         return Guesses(np.column_stack([kernels.per_graph(each) for each in parts_ms]), list(effects), are_signed)
@@ -54,9 +53,9 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
         *({("start", name): _OWN_START_DEVIATION} for name in members),
     ]
     groups["starts"] = guesses((each * call_ms for each in starting), start_effects, are_signed=True)
-    for what, sizes in (("weights", kernels.weight_bytes), ("activations", kernels.activation_bytes)):
+    for what, sizes in zip(("weights", "activations"), kernels.refetched(_CACHE_BYTES, by_kind=True)):
         effects = ({("caches", what): 1.0, ("cache", what, size): 1.0} for size in _CACHE_BYTES)
-        groups[what] = guesses(evicted * sizes * cache_ns / 1e6, effects)
+        groups[what] = guesses(sizes.T * cache_ns / 1e6, effects)
     fit = WholeModelFit(groups, measured_ms)
 
     kernel_ms, *starts_ms = (call_ms * fit.factors("starts")).tolist()
@@ -69,6 +68,7 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
         invoke_ms=significant(call_ms * fit.factors("call").item()),
         kernel_ms=significant(kernel_ms),
         caches=tuple(map(Cache, _CACHE_BYTES, *costs)),
+        by_kind=True,
     )
     return calibrated(replace(alone, kernels=models, context=context), kernels, fit)
 

@@ -21,7 +21,7 @@ _SIZES = {
     *("in", "out", "bytes", "activation_bytes", "rows", "lines", "width", "in_rows", "in_lines", "in_width", "runs"),
     *("inner", "alignment", "leftover", "smaller", "reduced", "added", "taps", "zoom", "read", "written", "planes"),
     *("read_alignment", "matrices", "right_matrices", "steps", "batch", "anchors", "trips", "edge_rows"),
-    *("length", "lanes", "updates", "passes", "boxes", "transforms", "bins"),
+    *("length", "lanes", "updates", "passes", "boxes", "transforms", "bins", "unread_bytes"),
 }
 _NO_LAYERS: dict[str, Any] = {"corrected_by": (), "corrections": {}, "layers": TimedLayers()}
 _LAYER_SPREAD = 0.05  # how far a layer's time in a model is taken to stray from its own time alone

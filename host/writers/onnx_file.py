@@ -64,6 +64,8 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
     file.overridable = "overridable" in op.options or (op.type.startswith(PLANAR) and VARIANT not in op.options)
     first = len(file.nodes)
     converts = op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER")
+    if op.type == "CONCATENATION":
+        operands = list(map(_in_another_scale, operands))
     if not converts:
         operands = [each and (file.dequantized(each) if each.name else each) for each in operands]
     made = spelling(file, op, *operands)
@@ -77,6 +79,12 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
         file.nodes[first:] = as_qoperator(file.nodes[first:])
         file.opsets[CONTRIB_DOMAIN] = 1
     return names
+
+
+def _in_another_scale(part: Operand) -> Operand:
+    """A quantiser gives each part of a join its own scale, so that the runtime cannot simply copy it."""
+    scales = part.tensor.quantization
+    return part._replace(tensor=part.tensor._replace(quantization=scales and scales._replace(scale=scales.scale * 0.9)))
 
 
 def _as_it_is(file: File, op: Operation, native: Options, operands: list[Any]) -> list[str]:

@@ -162,6 +162,11 @@ class _LayoutPlanner:
         shares_memory = layouts == _PLAIN and self._runtime.has_free_views and _is_contiguous(op)
         return op.type == "RESHAPE" or shares_memory
 
+    def _is_run_as_a_convolution(self, draft: Draft, value: Value) -> bool:
+        """In blocks, a batch norm becomes a depthwise convolution, which takes in a ReLU that alone reads it."""
+        is_in_blocks = self._runtime.knows_exports and self._runtime.channel_block and value.id in self._packed
+        return bool(is_in_blocks and draft.source(value, "BATCH_NORM") and draft.readers[value.id] == 1)
+
     def _in_planes(self, draft: Draft, value: Any) -> Any:
         """A float kernel that works in blocks cannot take NHWC for those."""
         return self.in_layout(draft, value, False) if value and value.id in self._between_integers else value
@@ -188,6 +193,8 @@ class _LayoutPlanner:
             return [Value(operands[0].id, op.inputs[0] if op.options["packs"] else op.outputs[0])]
         if op.type == "TRANSPOSE" and operands[0].id in self._packed and op.inputs[1].ints == _TO_PIXELS:
             return [self.in_layout(draft, operands[0], False, as_pixels=True)]
+        if op.type == "RELU" and self._is_run_as_a_convolution(draft, operands[0]):
+            return operands
         row = row_of(op)
         if row.kind in (Kind.CONVOLUTION, Kind.POOL):
             operands[0] = _without_padding(draft, operands[0])

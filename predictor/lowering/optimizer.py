@@ -20,6 +20,8 @@ from .types import retyped, with_narrow_indices
 
 # A sweep also writes layers that are off the fast path, and those must stay as they are.
 _FOLDING_LAYERS = {name for name in LINEAR_LAYERS if name != "TRANSPOSE_CONV" and not name.startswith(PLANAR)}
+# A sweep writes these as exporters spell them, so their times are right whether or not a runtime joins the parts.
+_SWEPT_AS_SPELLED = ("SWISH", "GELU")
 
 
 def spelled(name: str) -> tuple[str, str]:
@@ -49,7 +51,8 @@ def optimized(graph: Graph, runtime: OnnxRuntime, rules: Collection[FusionRule])
     graph = as_run(with_narrow_indices(retyped(as_planes(graph), types)), runtime)
     if len(graph.nodes) > 1:
         fused = {rule.pattern for rule in rules if rule.verdict == FUSED}
-        graph = recognise(graph, [name for name in IDIOMS if spelled(name) in fused])
+        always = _SWEPT_AS_SPELLED if runtime.knows_exports else ()
+        graph = recognise(graph, [name for name in IDIOMS if name in always or spelled(name) in fused])
         if holds(graph, *_FOLDING_LAYERS):
             graph = fold(graph, _FOLDING_LAYERS, _FOLDING_LAYERS, partial(_is_closed, runtime))
         if holds(graph, "TRANSPOSE"):

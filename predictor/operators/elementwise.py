@@ -97,6 +97,12 @@ def _select(op: Operation) -> Quantities:
     return {**_binary(op), "condition_broadcasts": op.inputs[0].shape != op.outputs[0].shape}
 
 
+def _narrowing(op: Operation) -> Quantities:
+    """Fast kernels have a limit to how far they change a scale."""
+    old, new = (tensor.quantization for tensor in (op.inputs[0], op.outputs[0]))
+    return {"scale_doublings": abs(frexp(old.scale / (new.scale or 1))[1]) if old and new else 0}
+
+
 def _widening(op: Operation) -> Quantities:
     """A run is the values that follow each other and share a scale."""
     source = op.inputs[0]
@@ -160,6 +166,6 @@ OPERATORS = {
     "SELECT_V2": _choice(shapes=_broadcast_shapes, quantities=_select),
     "ADD_N": _float_only(quantities=lambda op: {"parts": len(op.inputs)}),
     "CAST": _elementwise(np.asarray, converts=True),
-    "QUANTIZE": _elementwise(converts=True),
+    "QUANTIZE": _elementwise(quantities=_narrowing, converts=True),
     "DEQUANTIZE": _elementwise(quantities=_widening, converts=True),
 }

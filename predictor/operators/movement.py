@@ -191,6 +191,12 @@ def _tile(op: Operation) -> Quantities:
     return runs_of(out.size, _common_tail(source.shape, out.shape), rows=prod(source.shape[:-1]))
 
 
+def unread(op: Operation, position: int = 0) -> Quantities:
+    """A lookup in a constant table reads no more of it than it gives."""
+    table = op.inputs[position]
+    return {"unread_bytes": table.nbytes * max(1 - op.outputs[0].size / max(table.size, 1), 0) if table.constant else 0}
+
+
 def _update(op: Operation) -> Quantities:
     whole, part = op.inputs[:2]
     return runs_of(part.size, _common_tail(part.shape, whole.shape), updates=part.size)
@@ -255,14 +261,16 @@ OPERATORS = {
     ),
     "GATHER": _mover(
         _gather_shapes,
-        lambda op: _tail(op, op.options.get("axis", 0)),
+        lambda op: {**_tail(op, op.options.get("axis", 0)), **unread(op)},
         lambda op: _first(op).take(op.inputs[1].values, op.options.get("axis", 0)),
     ),
     "GATHER_ND": _mover(
         lambda inputs, options: [inputs[1].shape[:-1] + inputs[0].shape[_indexed_axes(inputs, options) :]],
-        lambda op: _tail(op, _indexed_axes(op.inputs, op.options) - 1),
+        lambda op: {**_tail(op, _indexed_axes(op.inputs, op.options) - 1), **unread(op)},
     ),
-    "EMBEDDING_LOOKUP": _mover(lambda inputs, _: [inputs[0].shape + inputs[1].shape[1:]], data=1),
+    "EMBEDDING_LOOKUP": _mover(
+        lambda inputs, _: [inputs[0].shape + inputs[1].shape[1:]], partial(unread, position=1), data=1
+    ),
     "REVERSE_V2": _mover(same_shape, lambda op: _tail(op, op.inputs[1].ints[-1])),
     "TILE": _mover(_tile_shapes, _tile, lambda op: np.tile(_first(op), op.inputs[1].ints), per_axis=(1,)),
     "BROADCAST_TO": _mover(given_shape(1), _tile),

@@ -7,8 +7,8 @@ from math import prod
 
 from ..graph import Operation, Options, Shape, constant
 from . import einsum, matrices, reductions
-from .movement import with_size
-from .row import Operands, Operator, Quantities, along, operand, runs_of, same_shape
+from .movement import unread, with_size
+from .row import Operands, Operator, Quantities, along, axis_of, operand, runs_of, same_shape
 
 _plain = partial(Operator, integer_kernels=())
 REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
@@ -17,7 +17,9 @@ _RECURRENT = "hidden_size direction clip activations"
 
 
 def _on_axis(default: int, op: Operation) -> Quantities:
-    return along(op.inputs[0].shape, op.options.get("axis", default))
+    shape = op.inputs[0].shape
+    axis = axis_of(op.options.get("axis", default), len(shape))
+    return {**along(shape, axis), "later_axes": sum(size > 1 for size in shape[axis + 1 :])}
 
 
 def _from_axis(op: Operation) -> Quantities:
@@ -98,7 +100,7 @@ OPERATORS = {
     "MatMulNBits": _plain(_packed_shapes, _packed, attributes=f"{_BLOCKS} accuracy_level", modes={"bits": 4}),
     "MatMulBnb4": _plain(_packed_shapes, _packed, attributes=f"{_BLOCKS} quant_type transB"),
     "GatherBlockQuantized": _plain(
-        _lookup_shapes, data=2, attributes="bits block_size gather_axis quantize_axis", keeps_scale=True
+        _lookup_shapes, unread, data=2, attributes="bits block_size gather_axis quantize_axis", keeps_scale=True
     ),
     "MatMulInteger": _plain(_PRODUCT.shapes, _PRODUCT.quantities, result_type="int32", attributes=""),
     "DynamicQuantizeLinear": _plain(result_type="uint8", attributes=""),

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Iterable, Mapping, MutableMapping, Optional, Sequence
+from typing import Any, Iterable, Iterator, Mapping, MutableMapping, Optional, Sequence
 
 from ..building import Value, fixed, ints, scalar
 from ..errors import ModelError
 from ..graph import NO_ID, Graph, Shape, Tensor, constant
 from ..lowering.quantization import merge_qdq
-from ..operators import quantities
+from ..operators import OPERATORS, quantities
 from ..resolve import MAX_NESTING, decided
 from ..variants import as_variant
 from . import onnx_proto as proto
@@ -112,12 +114,14 @@ class _File:
             inner = dict.fromkeys(function.texts(proto.FUNCTION_INPUT))
             inner.update(zip(list(inner), operands))
             self._nodes(function.messages(proto.FUNCTION_NODE), inner, call.attributes, depth + 1)  # type: ignore[arg-type]
-            return _look_up(inner, function.texts(proto.FUNCTION_OUTPUT), optional=False)  # type: ignore[arg-type]
+            return _look_up(inner, function.texts(proto.FUNCTION_OUTPUT)[: call.outputs], optional=False)  # type: ignore[arg-type]
         if call.type == "If":
             taken = "then" if decided(operands[0].tensor, f"which branch {self.draft.name!r} takes") else "else"
             return self._body(call.attributes[f"{taken}_branch"], (), scope, given, depth)
         if call.type == "Loop":
             return self._loop(call.attributes["body"], operands, scope, given, depth)
+        if call.type == "Scan" and call.opset > 8:
+            return self._scan(call, operands, scope, given, depth)
         if call.type == "Equal":
             operands = [self._setting(value, other) for value, other in (operands, operands[::-1])]
         if call.type == "Add" and self._is_left_open(node):
@@ -164,22 +168,46 @@ class _File:
         return self._run(graph, ChainMap(inner, scope), given, depth + 1)
 
     def _loop(self, body: Message, operands: list, scope: Scope, given: Mapping, depth: int) -> list[Value]:
-        draft, (most, going_on, *state) = self.draft, operands
-        question = f"how often loop {draft.name!r} goes round"
+        most, going_on, *state = operands
+        question = f"how often loop {self.draft.name!r} goes round"
         rounds: list[list[Value]] = []  # what each adds to the outputs that are collected
         going_on = going_on or fixed(constant(True, "bool"))
         if most:
             decided(most.tensor, question)
         while (not most or len(rounds) < most.tensor.ints[0]) and decided(going_on.tensor, question):
-            first, repeated = len(draft.nodes), self.repeated_weight_bytes
             counter = fixed(constant(len(rounds), "int64"))
-            going_on, *results = self._body(body, (counter, going_on, *state), scope, given, depth)
-            if rounds:
-                again = sum(int(quantities(node.op)["weight_bytes"]) for node in draft.nodes[first:])
-                self.repeated_weight_bytes = repeated + again
+            with self._trip(is_first=not rounds):
+                going_on, *results = self._body(body, (counter, going_on, *state), scope, given, depth)
             state = results[: len(state)]
-            rounds.append([draft.apply("RESHAPE", each, ints((1, *each.shape))) for each in results[len(state) :]])
-        return [*state, *(draft.apply("CONCATENATION", *each, axis=0) for each in zip(*rounds))]
+            rounds.append(results[len(state) :])
+        return [*state, *(self._stacked(each, 0) for each in zip(*rounds))]
+
+    def _scan(self, call: Call, operands: list, scope: Scope, given: Mapping, depth: int) -> list[Value]:
+        """A loop over the slices of its last operands."""
+        count = call.attributes["num_scan_inputs"]
+        state, scanned = operands[:-count], list(zip(operands[-count:], call.get("scan_input_axes") or [0] * count))
+        rounds: list[list[Value]] = []
+        for step in range(scanned[0][0].shape[scanned[0][1]]):
+            slices = [self.draft.apply("GATHER", x, ints(step), axis=axis) for x, axis in scanned]
+            with self._trip(is_first=not rounds):
+                results = self._body(call.attributes["body"], (*state, *slices), scope, given, depth)
+            state = results[: len(state)]
+            rounds.append(results[len(state) :])
+        axes = call.get("scan_output_axes") or itertools.repeat(0)
+        return [*state, *map(self._stacked, zip(*rounds), axes)]
+
+    @contextmanager
+    def _trip(self, is_first: bool) -> Iterator[None]:
+        """Notes that a later trip round a loop has the same weights as the first."""
+        first, repeated = len(self.draft.nodes), self.repeated_weight_bytes
+        yield
+        if not is_first:
+            again = sum(int(quantities(node.op)["weight_bytes"]) for node in self.draft.nodes[first:])
+            self.repeated_weight_bytes = repeated + again
+
+    def _stacked(self, parts: Sequence[Value], axis: int) -> Value:
+        (shape,) = OPERATORS["EXPAND_DIMS"].shapes((parts[0].tensor, constant(axis)), {})
+        return self.draft.apply("CONCATENATION", *(self.draft.reshape(each, shape) for each in parts), axis=axis)
 
 
 def _follow_rule(rule: Rule, call: Call, draft: Any, operands: list) -> list[Value]:

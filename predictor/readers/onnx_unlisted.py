@@ -63,7 +63,10 @@ def definition(call: Call, node: Message, operands: list[Any]) -> Message:
         if not schema.has_context_dependent_function:
             return Message(schema.get_function_with_opset_version(opset))
         types = [(_type_of(onnx, value) if value else onnx.TypeProto()).SerializeToString() for value in operands]
-        return Message(schema.get_context_dependent_function_with_opset_version(opset, bytes(node.data), types))
+        # Inside another function, the node's own attributes are only references.
+        names = node.texts(proto.NODE_INPUT), node.texts(proto.NODE_OUTPUT)
+        resolved = onnx.helper.make_node(call.type, *names, **call.attributes).SerializeToString()
+        return Message(schema.get_context_dependent_function_with_opset_version(opset, resolved, types))
 
 
 def _inferred(call: Call, node: Message, operands: list[Any], opset: int) -> list[Optional[Tensor]]:

@@ -15,6 +15,8 @@ BENCHMARKS = {
     "accuracy": "One sweep's error on real models, beside nn-Meter and a FLOPs + bytes line",
     "conditions": "Sweeps that are short, threaded, slow, disturbed or shared between two boards",
     "onnx": "The error of ONNX Runtime and OpenVINO predictors, and the fusions that they found",
+    "exports": "The error on what PyTorch and the quantisers write today, for each runtime",
+    "operators": "Each operator's shapes and time, judged by the ONNX standard's own tests",
     "attributes": "Which ONNX attributes change a time, and whether lathost prices only the others",
     "readers": "ONNX and nn-Meter IR files against a TFLite predictor, and the cost of reading them",
     "slow-compiler": "Sweeps of simulated accelerators that take seconds to compile a model",
