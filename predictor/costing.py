@@ -15,6 +15,9 @@ from .operators.row import Quantities
 from .stand_ins import priced_as
 from .variants import VARIANT
 
+# A runtime keeps skipped connections and spare buffers beside the activations of its largest kernel.
+_ARENA_PER_LARGEST = 2
+
 
 class Kernels:
     """The kernels of all graphs, end to end. Arrays have one entry for each, unless they say otherwise."""
@@ -91,7 +94,7 @@ class Kernels:
             return np.maximum(spilled(cycled, cache_bytes).take(self.graph, 0) - alone, 0)
 
         of_weights = evicted(footprint)
-        of_activations = evicted(largest) if by_kind else of_weights
+        of_activations = evicted(_ARENA_PER_LARGEST * largest) if by_kind else of_weights
         return of_weights * weights[:, None], of_activations * self.activation_bytes[:, None]
 
     def in_context(self, ms: np.ndarray, context: Context) -> np.ndarray:

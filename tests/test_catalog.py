@@ -12,6 +12,7 @@ from predictor import read_model
 from predictor.latency import parse_term
 from predictor.operators import ONCE_ONLY, family, quantities
 from predictor.precision import PRECISIONS
+from predictor.stand_ins import stand_ins
 from protocol import RuntimeOptions
 from tests.files import families, graph_job
 
@@ -76,7 +77,8 @@ def test_well_known_architectures_have_their_published_multiply_adds(name, publi
 def test_the_catalog_covers_every_everyday_operator(corpus):
     graphs = map(read_model, (corpus / "models/everyday").iterdir())
     used = {family(node.op) for graph in graphs for node in graph.nodes if node.op.type not in ONCE_ONLY}
-    assert used <= {each.name for each in families()}
+    swept = {each.name for each in families()}
+    assert [name for name in used if swept.isdisjoint((name, *stand_ins(name)))] == []
 
 
 def test_gathers_are_sampled_with_a_constant_table_and_with_constant_indices():

@@ -89,7 +89,7 @@ def test_read_shapes_are_those_that_onnx_runtime_computes():
 
 def test_symbolic_dimensions_need_a_shape_but_for_the_batch():
     model = onnx_of("m (float[n, 3, h, w] image) => (float y) { y = Conv (image, k) }", k=(8, 3, 3, 3))
-    with pytest.raises(ModelError, match=r"unknown dimensions \(\?x3x\?x\?\)\n.*--shape image=1x3x224x224"):
+    with pytest.raises(ModelError, match=r"unknown dimensions: h, w\n.*--shape h=128 --shape w=128"):
         read_model(model)
     assert output_shapes(read_model(model, {"image": (2, 3, 10, 20)})) == [(2, 8, 8, 18)]
     with pytest.raises(ModelError, match="weights take 3 channels, not 20"):
@@ -122,8 +122,8 @@ def test_loops_are_unrolled_and_functions_inlined():
 
 
 def test_a_time_that_depends_on_values_is_refused_with_the_way_to_measure_it():
-    with pytest.raises(ModelError, match=r"NonZero 'y'.*only known when the model runs") as caught:
-        read_model(onnx_of("m (float[4] x) => (int64[1, n] y) { y = NonZero (x) }"))
+    with pytest.raises(ModelError, match=r"Reshape 'y'.*only known when the model runs") as caught:
+        read_model(onnx_of("m (float[4] x, int64[2] sizes) => (float[m, n] y) { y = Reshape (x, sizes) }"))
     assert caught.value.may_still_run
 
 

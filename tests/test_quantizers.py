@@ -23,9 +23,9 @@ UNSIGNED = quantization.QuantType.QUInt8
 # Swish and the shortcuts each give a tensor two readers.
 NETWORK = """
 m (float[1, 16, 24, 24] x) => (float[1, 576, 16] y) {
-    a = Conv <pads = [1, 1, 1, 1]> (x, wide, bias)  b = Sigmoid (a)  c = Mul (a, b)
-    d = Conv (c, narrow, bias)  e = Relu (d)  f = Conv (e, other, bias)  g = Add (f, c)
-    h = Conv (g, last, bias)  i = Reshape (h, flat)  j = Transpose <perm = [0, 2, 1]> (i)
+    a = Conv <pads = [1, 1, 1, 1]> (x, wide, b1)  b = Sigmoid (a)  c = Mul (a, b)
+    d = Conv (c, narrow, b2)  e = Relu (d)  f = Conv (e, other, b3)  g = Add (f, c)
+    h = Conv (g, last, b4)  i = Reshape (h, flat)  j = Transpose <perm = [0, 2, 1]> (i)
     k = MatMul (j, up)  l = Tanh (k)  n = MatMul (l, down)  o = Add (n, j)  y = Softmax (o)
 }"""
 
@@ -42,7 +42,13 @@ class OneImage(quantization.CalibrationDataReader):
 def plain(tmp_path):
     pointwise = dict.fromkeys(("narrow", "other", "last"), (16, 16, 1, 1))
     model = model_of(
-        NETWORK, wide=(16, 16, 3, 3), bias=(16,), flat=[1, 16, -1], up=(16, 128), down=(128, 16), **pointwise
+        NETWORK,
+        wide=(16, 16, 3, 3),
+        **{f"b{i}": (16,) for i in range(1, 5)},
+        flat=[1, 16, -1],
+        up=(16, 128),
+        down=(128, 16),
+        **pointwise,
     )
     onnx.save(model, tmp_path / "plain.onnx")
     return tmp_path / "plain.onnx"

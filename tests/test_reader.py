@@ -21,7 +21,9 @@ def file_of(graph):
 
 
 def described(graph):
-    return [(family(node.op), quantities(node.op)) for node in graph.nodes]
+    """A file cannot tell one scale for each of one channel from one for all."""
+    found = [(family(node.op), quantities(node.op)) for node in graph.nodes]
+    return [(name, {**each, "per_channel": False} if each["channels"] == 1 else each) for name, each in found]
 
 
 def with_input_shape(graph, shape):
@@ -60,7 +62,7 @@ def test_a_shape_propagates_through_the_graph():
 def test_an_unknown_batch_is_one_and_any_other_unknown_is_named():
     batched = read_model(file_of(with_input_shape(small_network(), (UNKNOWN, 16, 16, 3))))
     assert batched.inputs[0].tensor.shape == (1, 16, 16, 3)
-    with pytest.raises(ModelError, match=r"input input0 has unknown dimensions \(1x\?x16x3\)"):
+    with pytest.raises(ModelError, match=r"unknown dimensions: input input0 \(1x\?x16x3\)"):
         read_model(file_of(with_input_shape(small_network(), (1, UNKNOWN, 16, 3))))
 
 

@@ -45,7 +45,7 @@ function predict({ format, version, kernels: models, context }, { kernels, repea
     const evicted = (cycled, cache) => Math.max(spilled(cycled, cache) - spilled(weights(q) + q.activation_bytes, cache), 0);
     const refill = (cache) =>
       evicted(footprint, cache) * cache.weight_ns_per_byte * weights(q) +
-      evicted(context.by_kind ? largest : footprint, cache) * cache.activation_ns_per_byte * q.activation_bytes;
+      evicted(context.by_kind ? 2 * largest : footprint, cache) * cache.activation_ns_per_byte * q.activation_bytes;
     const inside = ms * models[family].scale + context.kernel_ms + sum(context.caches.map(refill)) / 1e6;
     if (inside > 0) launched += context.launch_ms ?? 0;
     const wait = Math.max(launched - finished, 0);

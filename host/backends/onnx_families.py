@@ -42,11 +42,12 @@ _OPERATOR_SHARES = {
     **{"AVERAGE_POOL_2D": 0.02, "RELU6": 0.005, "PAD": 0.002, "SQUARE": 0.002, "SPLIT_V": 0.005},
     "SQUARED_DIFFERENCE": 1e-4,
 }
-# The forms that onnxruntime.quantization writes when it is asked for another type or for QOperators.
+# Variants. Most are what onnxruntime.quantization writes when it is asked for another type or for QOperators.
 _LAYER_FORMS = (*variants_of("int8", SIGNED_ACTIVATIONS, UNSIGNED_WEIGHTS), *variants_of("dynamic", UNSIGNED_WEIGHTS))
 _FORMS = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _LAYER_FORMS),
     "BATCH_MATMUL": variants_of("int8", SIGNED_ACTIVATIONS),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), variants_of("float32", "select_last_index=1")),
     "DEQUANTIZE": variants_of("int8>float32", OF_WEIGHTS),
 }
 _FORM_SHARE = 0.2  # of its precision's
@@ -90,6 +91,8 @@ class OnnxFamily(Family):
         # These run in whichever layout their input has, so they are timed after an operator that gives each.
         if kind in (Kind.POOL, Kind.RESIZE) and self.precision in ("float32", "int8"):
             op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)
+            if kind is Kind.POOL and op.inputs[0].shape[1] == 1:  # ONNX has that as a line, for another kernel
+                op, packed = op.replace(options={**op.options, "line": True}), False
             return _following(op, packed, True), _following(op, packed, False)
         if len(graphs[0].nodes) == 1 and self.entry.operator in _ON_IMAGES and draw.chance(_PLANES_SHARE):
             graphs = (on_planes(graphs[0]),)

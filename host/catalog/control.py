@@ -25,7 +25,7 @@ def _zeros(net: Network, draw: Draw) -> None:
 def _one_hot(net: Network, draw: Draw) -> None:
     indices = net.input(1, draw.size(1, 512), dtype="int32")
     on = Tensor((), draw.precision, Constant(low=1, high=1))
-    net.apply("ONE_HOT", indices, constant(draw.size(2, 1000)), on, on, axis=-1)
+    net.apply("ONE_HOT", indices, constant(draw.size(2, 1000)), on, on, axis=draw.choice((-1, -1, 1)))
 
 
 def _range(net: Network, draw: Draw) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from host.catalog.draw import Draw, indices
 from host.catalog.entry import FLOAT, Entry, variants_of
@@ -12,7 +13,7 @@ from host.catalog.planar import RECURRENT_TERMS
 from host.catalog.reductions import REDUCTION_TERMS, reduced
 from predictor import Value
 from predictor.builder import Network
-from predictor.building import factors, weights
+from predictor.building import factors, operation, weights
 from predictor.graph import Constant, Shape, Tensor, constant
 from predictor.lowering.quantizers import packed_product
 from predictor.operators import onnx_own
@@ -42,6 +43,8 @@ def _on_axis(operator: str, net: Network, draw: Draw) -> None:
     other = draw.shape(1e6, (2, 3, 3, 4))
     any_axis = draw.randrange(len(other) - operator.endswith("Softmax"))
     shape, axis = draw.choice(((draw.planes(), 1), (bins, 1), (in_heads, 2), (other, any_axis)))
+    if not operator.endswith("Softmax") and draw.chance(0.4):
+        axis = len(shape) - 1
     if operator == "CumProd":
         net.apply(operator, draw.feed(net, shape), constant(axis))
     else:
@@ -69,11 +72,27 @@ def _norm(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _rotary(net: Network, draw: Draw) -> None:
-    tokens, size = draw.size(1, 1000), draw.choice((32, 64, 64, 128))
+    tokens, size = draw.size(1, 1000), draw.choice((8, 16, 32, 64, 64, 128))
     x, angles = net.input(1, draw.size(1, 32), tokens, size), factors(tokens, size // 2)
     net.apply(
         "RotaryEmbedding", x, indices((1, tokens), tokens, "int64"), angles, angles, interleaved=draw.randint(0, 1)
     )
+
+
+def _attention(net: Network, draw: Draw) -> None:
+    heads, size, total = draw.size(1, 32), draw.choice((64, 64, 32, 128, draw.size(4, 128))), draw.typical(4, 100, 1000)
+    tokens, shared = draw.choice((total, total, 1, draw.size(1, total))), draw.choice((heads, heads, 1))
+    fresh = tokens if draw.chance(0.5) else total
+    options: dict[str, Any] = {"is_causal": int(draw.chance(0.3)), "softcap": 30.0 * draw.chance(0.2)}
+    if draw.chance(0.5):
+        shapes: list[Shape] = [(1, heads, tokens, size), *[(1, shared, fresh, size)] * 2]
+    else:
+        shapes = [(1, tokens, heads * size), *[(1, fresh, shared * size)] * 2]
+        options.update(q_num_heads=heads, kv_num_heads=shared)
+    past = [net.input(1, shared, total - fresh, size) for _ in range(2 * (fresh < total))]
+    operands = [*(net.input(*shape) for shape in shapes), net.input(tokens, total) if draw.chance(0.4) else None, *past]
+    op = operation("Attention", [each and each.tensor for each in operands], **options)
+    net.append(op.replace(outputs=op.outputs[: 1 + len(past)]), operands)
 
 
 def _einsum(net: Network, draw: Draw) -> None:
@@ -121,8 +140,8 @@ def _recurrent(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _determinant(net: Network, draw: Draw) -> None:
-    side = draw.size(2, 100)
-    net.apply("Det", net.input(draw.size(1, 500), side, side))
+    side = draw.size(2, 300)
+    net.apply("Det", net.input(draw.size(1, 1 + 2000 // side), side, side))
 
 
 def _of_anything(operator: str, net: Network, draw: Draw) -> None:
@@ -136,6 +155,16 @@ def _multinomial(net: Network, draw: Draw) -> None:
 _AXIS_TERMS = ("out", "lanes", "runs", "lanes length:C")
 _NORM_TERMS = ("runs inner:C", "runs")
 _EINSUM_TERMS = ("matrices rows columns:C depth", "matrices columns depth", "moved", "moved_out", "matrices")
+_ATTENTION_TERMS = (
+    *(
+        "matrices rows columns:C depth",
+        "matrices rows columns:C",
+        "matrices columns depth",
+        "matrices rows",
+        "matrices",
+    ),
+    *("matrices rows columns masked", "matrices rows columns capped", "rows columns masked"),
+)
 _PACKED_TERMS = (*DENSE_TERMS, "channels blocks block_size", "rows:R channels:C blocks block_size")
 _rare = partial(Entry, precisions=FLOAT, share=0.0002)
 ENTRIES = [
@@ -152,6 +181,8 @@ ENTRIES = [
         for name in ("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization")
     ),
     _rare("RotaryEmbedding", _rotary, _NORM_TERMS),
+    _rare("Attention", _attention, _ATTENTION_TERMS, share=0.01),
+    _rare("EyeLike", lambda net, draw: net.apply("EyeLike", net.input(draw.size(2, 1000), draw.size(2, 1000)))),
     _rare("Einsum", _einsum, _EINSUM_TERMS, share=0.008),
     _rare(
         "MatMulNBits",
@@ -164,7 +195,7 @@ ENTRIES = [
     _rare("GatherBlockQuantized", _packed_lookup),
     _rare("MatMulInteger", _integer_product, MATMUL_TERMS, precisions=("uint8",)),
     *(_rare(name, partial(_recurrent, name), RECURRENT_TERMS, share=0.002) for name in ("RNN", "DynamicQuantizeLSTM")),
-    _rare("Det", _determinant, ("in length", "out")),
+    _rare("Det", _determinant, ("in length", "in", "out")),
     *(
         _rare(name, partial(_of_anything, name))
         for name in ("DynamicQuantizeLinear", "RandomNormalLike", "RandomUniformLike")

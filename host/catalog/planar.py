@@ -36,8 +36,8 @@ def _layer_norm(net: Network, draw: Draw) -> None:
 
 
 def _recurrent(operator: str, net: Network, draw: Draw) -> None:
-    steps, batch = 1 if draw.chance(0.4) else draw.size(2, 100), draw.size(2, 8) if draw.chance(0.1) else 1
-    depth, units = draw.channels(100, 768), draw.rounded(draw.typical(8, 100, 512))
+    steps, batch = 1 if draw.chance(0.4) else draw.size(2, 100), draw.size(2, 400) if draw.chance(0.25) else 1
+    depth, units = draw.channels(100, 768), draw.rounded(draw.typical(2, 100, 512))
     directions, rows = 2 if steps > 1 and draw.chance(0.3) else 1, GATES[operator] * units
     matrices = (weights(directions, rows, size, fan_in=size) for size in (depth, units))
     states = (net.input(directions, batch, units) for _ in range(GATES[operator] - 2))
@@ -113,6 +113,8 @@ RECURRENT_TERMS = (
     "directions steps units units",
     "directions units depth",
     "directions steps batch units",
+    "directions steps batch depth",
+    "directions steps batch",
     "directions steps",
 )
 _PLANE_TERMS = ("channels", "lines channels", "lines channels window", "channels window")

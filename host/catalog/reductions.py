@@ -47,11 +47,13 @@ def _along_last(operator: str, net: Network, draw: Draw) -> None:
 def _position(operator: str, net: Network, draw: Draw) -> None:
     x, wide = _classes(net, draw), draw.chance(0.5)
     axis = len(x.shape) - 1 if draw.chance(0.7) or x.shape[1] == 1 else 1
-    net.apply(operator, x, constant(axis), dtype="int64" if wide else "int32", output_type=4 if wide else 2)
+    net.apply(
+        operator, x, constant(axis), dtype="int64" if wide else "int32", output_type=4 if wide else 2, **draw.modes()
+    )
 
 
 def _top(net: Network, draw: Draw) -> None:
-    x = draw.feed(net, (draw.choice((1, 1, draw.size(1, 100))), draw.size(10, 50_000)))
+    x = draw.feed(net, (draw.choice((1, draw.size(1, 1000))), draw.size(10, 50_000)))
     net.apply("TOPK_V2", x, constant(draw.size(1, min(x.channels, 300))))
     with_types(net, x.tensor.dtype, "int32")
 
@@ -117,7 +119,7 @@ ENTRIES = [
     Entry(
         "L2_NORMALIZATION", partial(_along_last, "L2_NORMALIZATION"), _ROW_TERMS, ("float32", "int8", "uint8"), 0.0002
     ),
-    Entry("TOPK_V2", _top, ("in", "runs", "out channels"), ("float32", "int8", "uint8", "int32"), 0.0005),
+    Entry("TOPK_V2", _top, ("in", "runs", "out channels", "out"), ("float32", "int8", "uint8", "int32"), 0.0005),
     Entry("CUMSUM", _cumulative, REDUCTION_TERMS, ("float32", "int32"), 0.0001),
     Entry("LOCAL_RESPONSE_NORMALIZATION", _response, ("out", "out radius", "runs"), FLOAT, 0.0002),
     Entry("TFLite_Detection_PostProcess", _detection, _DETECTION_TERMS, ("float32", "uint8"), 0.006),

@@ -20,15 +20,16 @@ def _alone(operator: str, high: float, net: Network, draw: Draw) -> None:
 
 
 def _unique(operator: str, net: Network, draw: Draw) -> None:
-    net.apply(operator, net.input(draw.size(8, 50_000)), idx_out_type=2)
+    """The agent's inputs repeat after so many values."""
+    net.apply(operator, net.input(draw.size(100, 16_000)), idx_out_type=2)
     with_types(net, "float32", *["int32" if operator == "UNIQUE" else "int64"] * 3)
 
 
 def _suppression(operator: str, net: Network, draw: Draw) -> None:
     boxes, limits = draw.size(20, 10_000), [constant(each, "float32") for each in (0.6, 0.0)]
-    most = draw.choice((10, 100, 300, draw.size(1, boxes)))
+    most = draw.choice((3, 10, 100, 300, draw.size(1, boxes)))
     if operator == "NonMaxSuppression":
-        scores = net.input(1, draw.choice((1, 1, draw.size(1, 80))), boxes)
+        scores = net.input(1, draw.choice((1, draw.size(1, 80))), boxes)
         net.apply(operator, net.input(1, boxes, 4), scores, constant([most], "int64"), *limits)
         return
     softness = [constant(0, "float32")] if operator.endswith("V5") else []

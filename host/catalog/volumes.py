@@ -48,10 +48,10 @@ def _conv(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _deformed(net: Network, draw: Draw) -> None:
-    side, depth = draw.size(4, 80), draw.channels(64, 256)
+    side, depth = draw.size(4, 80), draw.size(1, 256)
     operands = (
         net.input(1, depth, side, side),
-        weights(draw.channels(64, 256), depth, 3, 3),
+        weights(draw.size(1, 256), depth, 3, 3),
         net.input(1, 18, side, side),
     )
     net.apply("DeformConv", *operands, **_window_options(draw, (3, 3), strided=0))
@@ -60,15 +60,15 @@ def _deformed(net: Network, draw: Draw) -> None:
 def _pool(operator: str, net: Network, draw: Draw) -> None:
     """Of a volume, or of an image in one of the ways that have no fast kernel."""
     space, _, channels, _ = _video(draw)
-    rank = draw.choice((2, 3))
-    x = net.input(1, channels, *(size + 4 for size in space[-rank:]))
-    options = _window_options(draw, (draw.choice((2, 3, 3, 5)),) * rank, strided=0.7)
-    if rank == 2 and operator != "LpPool" and draw.chance(0.4):
-        options["dilations"] = [2, 2]
-    elif rank == 2 and operator == "AveragePool":
+    rank, step = draw.choice((2, 3)), draw.choice((1, 16))
+    x = net.input(1, channels + -channels % step, *(size + 8 for size in space[-rank:]))
+    options = _window_options(draw, (draw.choice((2, 2, 3, 3, 5)),) * rank, strided=0.6)
+    if draw.chance(0.4):
+        options["dilations"] = [2] * rank
+    if operator == "AveragePool" and draw.chance(0.5 if rank == 3 or "dilations" in options else 1):
         options.update(ceil_mode=1, count_include_pad=1)
     op = operation(operator, [x.tensor], **options)
-    if rank == 2 and operator == "MaxPool" and "dilations" not in options:
+    if operator == "MaxPool" and draw.chance(0.2 if rank == 3 or "dilations" in options else 1):
         op = op.replace(outputs=(*op.outputs, Tensor(op.outputs[0].shape, "int64")))
     net.append(op, [x])
 
@@ -121,9 +121,9 @@ def _regions(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _columns(net: Network, draw: Draw) -> None:
-    taps, side = draw.choice((2, 3, 3, 5)), draw.size(8, 100)
-    columns = net.input(1, draw.channels(16, 128) * taps * taps, (side - taps + 1) ** 2)
-    net.apply("Col2Im", columns, *(constant([size] * 2, "int64") for size in (side, taps)))
+    (height, width), side = (draw.size(1, 5) for _ in range(2)), draw.size(5, 100)
+    columns = net.input(1, draw.size(1, 1e5 / side**2 + 1) * height * width, (side - height + 1) * (side - width + 1))
+    net.apply("Col2Im", columns, constant([side, side], "int64"), constant([height, width], "int64"))
 
 
 _FILTER_TERMS = (
@@ -141,10 +141,7 @@ ENTRIES = [
     *(_rare(name, partial(_conv, name), _FILTER_TERMS, share=0.002) for name in ("Conv", "ConvTranspose")),
     _rare("ConvInteger", partial(_conv, "ConvInteger"), _FILTER_TERMS, precisions=("uint8",)),
     _rare("DeformConv", _deformed, _FILTER_TERMS),
-    *(
-        _rare(name, partial(_pool, name), ("out window",), share=0.0005)
-        for name in ("MaxPool", "AveragePool", "LpPool")
-    ),
+    *(_rare(name, partial(_pool, name), ("out window",), share=0.002) for name in ("MaxPool", "AveragePool", "LpPool")),
     _rare("MaxUnpool", _unpool),
     _rare(
         "Resize",
@@ -156,5 +153,5 @@ ENTRIES = [
     _rare("GridSample", _grid_sample, precisions=(*FLOAT, *variants_of("float32", "mode=nearest", "mode=cubic"))),
     _rare("AffineGrid", _affine_grid),
     *(_rare(name, partial(_regions, name), ("out window", "bins window")) for name in ("RoiAlign", "MaxRoiPool")),
-    _rare("Col2Im", _columns, ("in",)),
+    _rare("Col2Im", _columns, ("in", "lines")),
 ]

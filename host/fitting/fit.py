@@ -34,8 +34,8 @@ class FitEffort(NamedTuple):
     splits: int
 
 
-# More samples than these no longer lower the error, and this many splits fill about 200 KB.
-FULL = FitEffort(kernels=36_000, networks=1000, splits=800)
+# More samples than these no longer lower the error, and this many splits fill about 250 KB.
+FULL = FitEffort(kernels=48_000, networks=1000, splits=1400)
 # Enough to tell where the errors are, in the middle of a sweep.
 ROUGH = FitEffort(kernels=9000, networks=100, splits=80)
 

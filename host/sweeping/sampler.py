@@ -21,7 +21,8 @@ _NETWORK_SHARE = 0.27  # of the device's time
 _FOCUS = 0.72
 _USUAL_ERROR = 0.05  # a family with another error gets from half to three times its share
 _COMPUTED_SHAPES_SHARE = 0.2
-_FEWEST_KERNELS = 12  # of each family, before any gets more
+# Each family gets its first kernels before any gets more: as many as this share of the jobs buys, within the limits.
+_FIRST_SHARE, _FEWEST_KERNELS, _MOST_FIRST_KERNELS = 0.2, 6, 48
 _GIVE_UP_AFTER = 4  # failures of a source that has never run
 
 # As shares of the budget: a trial dearer than the first is taken less often, and one dearer than the second never.
@@ -111,7 +112,8 @@ class Sampler:
             Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s / 2)
             for each in backend.families(precisions)
         ]
-        self._fewest = _FEWEST_KERNELS // (2 if is_scarce(backend, budget_s, job_s) else 1)
+        affordable = _FIRST_SHARE * budget_s / job_s / len(self._kernels)
+        self._fewest = min(max(affordable, _FEWEST_KERNELS), _MOST_FIRST_KERNELS)
         shares = backend.network_shares(precisions)
         self._networks = [Source(NETWORK, name, share, least_s=job_s * 10) for name, share in shares.items()]
         # The device decides in which order the sources come, so each has random numbers of its own.

@@ -27,11 +27,11 @@ def _gelu(file: File, op: Operation, x: Operand) -> str:
     def by(type: str, value: str | Operand, number: float) -> str:
         return file.add(type, value, file.number(number, x.tensor))
 
+    # Each is in the order in which PyTorch writes it, and in which runtimes recognise it.
     if op.options.get("approximate"):
         gate = file.add("Tanh", by("Mul", file.add("Add", x, by("Mul", by("Pow", x, 3), 0.044715)), 0.7978845834732056))
-    else:
-        gate = file.add("Erf", by("Div", x, 2**0.5))
-    return by("Mul", file.add("Mul", x, by("Add", gate, 1)), 0.5)
+        return file.add("Mul", by("Mul", x, 0.5), by("Add", gate, 1))
+    return by("Mul", file.add("Mul", x, by("Add", file.add("Erf", by("Div", x, 2**0.5)), 1)), 0.5)
 
 
 def _square(file: File, op: Operation, x: Operand | str) -> str:
@@ -87,7 +87,8 @@ def _as_declared(file: File, positions: str, tensor: Tensor) -> str:
 
 
 def _position(file: File, op: Operation, x: Operand, axis: Operand) -> str:
-    found = file.add("ArgMax" if op.type == "ARG_MAX" else "ArgMin", x, axis=axis.tensor.ints[0], keepdims=0)
+    attributes = {"axis": axis.tensor.ints[0], "select_last_index": op.options.get("select_last_index", 0)}
+    found = file.add("ArgMax" if op.type == "ARG_MAX" else "ArgMin", x, keepdims=0, **attributes)
     return _as_declared(file, found, op.outputs[0])
 
 

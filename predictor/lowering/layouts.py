@@ -43,7 +43,7 @@ Policy = Callable[[Operation, Arrival, int], Layouts]
 
 def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     """ONNX Runtime's float kernels on a CPU, whose channels go in blocks as wide as a vector."""
-    kind, channels, packed = row_of(op).kind, op.inputs[0].shape[-1:], all(arrival.packed)
+    kind, channels, packed = row_of(op).kind, next(filter(None, op.inputs)).shape[-1:], all(arrival.packed)
     if op.type.startswith(PLANAR) or not op.options.keys().isdisjoint(("line", "overridable", VARIANT)):
         packed = False
     elif kind is Kind.CONVOLUTION:

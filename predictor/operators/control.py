@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..graph import Options, Shape
-from .row import Operands, Operator, axis_of, given_shape
+from .row import Operands, Operator, along, axis_of, given_shape
 
 
 def _range_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -44,7 +44,13 @@ OPERATORS = {
         lambda inputs, _: [(inputs[0].shape[0], inputs[1].ints[0])], result_type="int64", integer_kernels=()
     ),
     "ZEROS_LIKE": Operator(fold=lambda op: np.zeros(op.inputs[0].shape), only_moves=True),
-    "ONE_HOT": Operator(_one_hot_shapes, data=2, integer_kernels=(), only_moves=True),
+    "ONE_HOT": Operator(
+        _one_hot_shapes,
+        lambda op: along(op.outputs[0].shape, op.options.get("axis", 0)),
+        data=2,
+        integer_kernels=(),
+        only_moves=True,
+    ),
     "ASSIGN_VARIABLE": Operator(lambda inputs, _: [], data=1, only_moves=True),
     # What is left of a loop once its body has been unrolled: the cost of going round.
     "WHILE": Operator(

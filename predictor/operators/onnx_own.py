@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from math import prod
 
-from ..graph import Operation, Options, Shape, constant
+from ..graph import Operation, Options, Shape, Tensor, constant
 from . import einsum, matrices, reductions
 from .movement import unread, with_size
 from .row import Operands, Operator, Quantities, along, axis_of, operand, runs_of, same_shape
@@ -76,11 +76,40 @@ def _recurrent(op: Operation) -> Quantities:
     return {"steps": steps, "batch": batch, "units": units, "depth": op.inputs[0].shape[2], "directions": directions}
 
 
+def _heads(x: Tensor, count: int) -> Shape:
+    """As (batch, heads, tokens, size), which an operand of three dimensions has packed together."""
+    return x.shape if len(x.shape) == 4 else (x.shape[0], count, x.shape[1], x.shape[2] // count)
+
+
+def _attention_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    """The result, the keys and the values with the past ones, and the scores."""
+    batch, heads, tokens, _ = _heads(inputs[0], options.get("q_num_heads", 0))
+    keys, values = (_heads(x, options.get("kv_num_heads", 0)) for x in inputs[1:3])
+    past = operand(inputs, 4)
+    total = keys[2] + (past.shape[2] if past else 0)
+    result = (batch, heads, tokens, values[3]) if len(inputs[0].shape) == 4 else (batch, tokens, heads * values[3])
+    return [result, with_size(keys, 2, total), with_size(values, 2, total), (batch, heads, tokens, total)]
+
+
+def _attention(op: Operation) -> Quantities:
+    _, keys, values, (batch, heads, tokens, total) = _attention_shapes(op.inputs, op.options)
+    has_window = max(op.options.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
+    return {
+        "matrices": batch * heads,
+        "rows": tokens,
+        "columns": total,
+        "depth": keys[3] + values[3],
+        "masked": bool(operand(op.inputs, 3) or op.options.get("is_causal") or has_window),
+        "capped": bool(op.options.get("softcap")),
+    }
+
+
 def _determinant(op: Operation) -> Quantities:
     return {"length": op.inputs[0].shape[-1]}
 
 
 _PRODUCT = matrices.OPERATORS["BATCH_MATMUL"]
+_ATTENTION = "q_num_heads kv_num_heads is_causal scale softcap qk_matmul_output_mode left_window_size right_window_size"
 _BLOCKS = "K N block_size"
 
 OPERATORS = {
@@ -88,11 +117,15 @@ OPERATORS = {
     "Softmax": Operator(quantities=partial(_on_axis, -1), attributes="axis"),
     **dict.fromkeys(("LogSoftmax", "Hardmax"), _plain(quantities=partial(_on_axis, -1), attributes="axis")),
     "LpNormalization": _plain(quantities=partial(_on_axis, -1), attributes="axis p"),
-    "CumProd": _plain(same_shape, lambda op: along(op.inputs[0].shape, op.inputs[1].ints[0]), attributes="reverse"),
+    "CumProd": _plain(
+        same_shape, lambda op: along(op.inputs[0].shape, op.inputs[1].ints[0]), attributes="reverse exclusive"
+    ),
     **dict.fromkeys(REDUCTIONS, _plain(_reduce_shapes, _as_sum, attributes="axes keepdims")),
     "MeanVarianceNormalization": _plain(attributes="axes epsilon"),
     "GroupNormalization": _plain(quantities=lambda op: along(op.inputs[0].shape, 1), attributes="epsilon num_groups"),
     "RotaryEmbedding": _plain(quantities=_from_axis, attributes="interleaved rotary_embedding_dim"),
+    "Attention": _plain(_attention_shapes, _attention, attributes=_ATTENTION),
+    "EyeLike": _plain(attributes="k"),
     "Einsum": _plain(einsum.shapes, einsum.quantities, attributes="equation"),
     "SimplifiedLayerNormalization": _plain(quantities=_from_axis, attributes="axis epsilon"),
     "SkipLayerNormalization": _plain(quantities=_from_axis, attributes="epsilon"),

@@ -81,8 +81,7 @@ OPERATORS = {
     "REDUCE_MIN": _reducer(np.min, keeps_scale=True),
     "REDUCE_ANY": _reducer(np.any),
     "REDUCE_ALL": _reducer(np.all),
-    "ARG_MAX": _reducer(result_type="int32"),
-    "ARG_MIN": _reducer(result_type="int32"),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _reducer(result_type="int32", modes={"select_last_index": 0})),
     "CUMSUM": Operator(quantities=_reduce, integer_kernels=()),
     "SOFTMAX": Operator(
         quantities=lambda op: {**_rows(op), "tempered": op.options.get("beta", 1.0) != 1.0}, output_range=UNIT

@@ -76,7 +76,7 @@ class Operator(NamedTuple):
 
     # An ONNX operator that is kept as the file has it goes by its ONNX name, and its options are its attributes.
     attributes: Optional[str] = None  # those that are priced whatever their values, between spaces
-    modes: Mapping[str, Any] = {}  # those with their usual values for which any other value is a variant
+    modes: Mapping[str, Any] = {}  # options with their usual values, for which any other value is a variant
 
 
 def activation(op: Operation) -> int:

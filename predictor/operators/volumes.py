@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, given_shape, operand
+from .row import Operands, Operator, Quantities, alignment, given_shape, operand
 
 WINDOW = "auto_pad kernel_shape pads strides dilations"
 
@@ -101,7 +101,13 @@ def _transpose_conv(op: Operation) -> Quantities:
 
 def _pool(op: Operation) -> Quantities:
     window = op.options["kernel_shape"]
-    return {"window": prod(window), "dilation": prod(op.options.get("dilations", ())), "results": len(op.outputs)}
+    return {
+        "window": prod(window),
+        "dilation": prod(op.options.get("dilations", ())),
+        "results": len(op.outputs),
+        "alignment": alignment(op.inputs[0].shape[1]),
+        "counts_padding": bool(op.options.get("ceil_mode") and op.options.get("count_include_pad")),
+    }
 
 
 def _volume_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -146,6 +152,10 @@ def _regions(op: Operation) -> Quantities:
     return {"bins": regions * height * width, "window": (op.options.get("sampling_ratio") or 2) ** 2}
 
 
+def _columns(op: Operation) -> Quantities:
+    return {"lines": op.inputs[0].size / max(op.outputs[0].shape[-1] - op.inputs[2].ints[-1] + 1, 1)}
+
+
 def _columns_shapes(inputs: Operands, options: Options) -> list[Shape]:
     return [(inputs[0].shape[0], inputs[0].shape[1] // prod(inputs[2].ints), *inputs[1].ints)]
 
@@ -178,5 +188,5 @@ OPERATORS = {
     "AffineGrid": _plain(_grid_shapes, attributes="align_corners"),
     "RoiAlign": _plain(_region_shapes, _regions, attributes=f"{_REGIONS} mode"),
     "MaxRoiPool": _plain(_region_shapes, _regions, attributes=_REGIONS),
-    "Col2Im": _plain(_columns_shapes, attributes=WINDOW),
+    "Col2Im": _plain(_columns_shapes, _columns, attributes=WINDOW),
 }

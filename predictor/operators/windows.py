@@ -136,6 +136,7 @@ def _pool(op: Operation) -> Quantities:
     quantities = _window(op, op.options["window"])
     quantities["taps"] = _taps(op, op.options["window"])
     quantities["whole"] = op.outputs[0].shape[1:3] == ONE
+    quantities["line"] = "line" in op.options
     quantities["padded"] = quantities["taps"] < quantities["window"]
     return quantities
 

@@ -15,7 +15,7 @@ from ..operators.elementwise import ONNX_BINARY, ONNX_UNARY, broadcast
 from ..operators.row import axis_of
 from ..variants import FEW_VALUES
 from .checked import MAX_KNOWN_VALUES
-from .onnx_call import Call, Rule, is_inner, placeholder
+from .onnx_call import Call, Rule, is_inner
 from .onnx_proto import dtype_of, literal
 
 # The graph's operators that are ONNX's under another name. The writer uses these tables too.
@@ -187,6 +187,10 @@ def _gather_slices(call: Call, x: Value, indices: Value) -> Value:
     return call.draft.apply("GATHER_ND", x, indices, batch_dims=call.get("batch_dims", 0))
 
 
+def _named_type(call: Call) -> Optional[str]:
+    return call.get("dtype") and dtype_of(call.get("dtype"))
+
+
 def _one_hot(call: Call, indices: Value, depth: Value, values: Value) -> Value:
     on = made_up(values)
     return call.draft.apply("ONE_HOT", indices, ints(depth.tensor.ints[0]), on, on, axis=call.get("axis", -1))
@@ -195,7 +199,11 @@ def _one_hot(call: Call, indices: Value, depth: Value, values: Value) -> Value:
 def _position(call: Call, x: Value) -> Value:
     type, axis = "ARG_MAX" if call.type == "ArgMax" else "ARG_MIN", call.axis(x, 0)
     shape = (*x.shape[:axis], *([1] if call.get("keepdims", 1) else []), *x.shape[axis + 1 :])
-    return call.draft.reshape(call.draft.apply(type, x, ints(axis), dtype="int64", output_type=2), shape)
+    options = {
+        "output_type": 2,
+        "select_last_index": call.get("select_last_index", 0) if x.tensor.size > FEW_VALUES else 0,
+    }
+    return call.draft.reshape(call.draft.apply(type, x, ints(axis), dtype="int64", **options), shape)
 
 
 def softmax(call: Call, x: Value) -> Any:
@@ -274,8 +282,6 @@ OPERATORS: dict[str, Rule] = {
     "Mean": _mean,
     "GatherND": _gather_slices,
     "OneHot": _one_hot,
-    "EyeLike": lambda call, x: placeholder(
-        x.shape, dtype_of(call.get("dtype")) if call.get("dtype") else x.tensor.dtype
-    ),
+    "EyeLike": lambda call, x: call.keep(x, outputs=[Tensor(x.shape, _named_type(call) or x.tensor.dtype)]),
     "TopK": _top,
 }

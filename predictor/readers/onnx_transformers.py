@@ -1,6 +1,6 @@
 """The fused operators of transformers: the standard's, and those that ONNX Runtime's optimiser writes.
 
-Attention is read as the products, the softmax and the copies that its kernel is made of.
+ONNX Runtime's own attention is read as the products, the softmax and the copies that its kernel is made of.
 """
 
 from __future__ import annotations
@@ -163,7 +163,7 @@ def _activated(layer: Rule) -> Rule:
 
 
 OPERATORS: dict[str, Rule] = {
-    "Attention": _standard_attention,
+    "Attention": lambda call, *operands: call.keep(*operands, spelled=_standard_attention),
     "MultiHeadAttention": _multi_head,
     "GroupQueryAttention": _grouped,
     "QAttention": lambda call, x, weights, bias, *more: _projecting(call, x, weights, bias, *_padded(more, 6)[2::3]),

@@ -18,8 +18,7 @@ from .onnx_operators import REDUCTIONS
 _WINDOW = "auto_pad kernel_shape pads strides"
 _RECURRENT = "hidden_size direction clip linear_before_reset"
 _ATTENTION = (
-    "num_heads q_num_heads kv_num_heads qkv_hidden_sizes is_causal unidirectional scale softcap mask_filter_value "
-    "do_rotary rotary_interleaved qk_matmul_output_mode"
+    "num_heads kv_num_heads qkv_hidden_sizes unidirectional scale mask_filter_value do_rotary rotary_interleaved"
 )
 _REDUCTIONS = (*REDUCTIONS, *onnx_own.REDUCTIONS)
 # For each operator, the attributes that are priced whatever their values.
@@ -27,7 +26,7 @@ ANY_VALUE = {
     "QLinearConv": f"{_WINDOW} dilations group",
     "QLinearAveragePool": f"{_WINDOW} ceil_mode count_include_pad",
     **dict.fromkeys(_REDUCTIONS, "axes keepdims noop_with_empty_axes"),
-    **dict.fromkeys(("ArgMax", "ArgMin"), "axis keepdims"),
+    **dict.fromkeys(("ArgMax", "ArgMin"), "axis keepdims select_last_index"),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Flatten", "Concat", "QLinearConcat", "Gather"), "axis"),
     **dict.fromkeys(("Elu", "Celu", "LeakyRelu", "QLinearLeakyRelu", "Swish", "QuickGelu"), "alpha"),
     **dict.fromkeys(("Gemm", "QGemm"), "alpha beta transA transB broadcast"),
@@ -38,7 +37,7 @@ ANY_VALUE = {
     "Resize": "axes keep_aspect_ratio_policy",
     "Upsample": "scales",
     "DepthToSpace": "blocksize mode",
-    "SpaceToDepth": "blocksize",
+    "SpaceToDepth": "blocksize mode",
     "LRN": "alpha beta bias size",
     "BatchNormalization": "epsilon momentum",
     "InstanceNormalization": "epsilon",
@@ -54,7 +53,7 @@ ANY_VALUE = {
     "Split": "axis split num_outputs",
     "Slice": "starts ends axes",
     "Pad": "pads value",
-    "CumSum": "reverse",
+    "CumSum": "reverse exclusive",
     "TopK": "axis k largest sorted",
     "Dropout": "ratio seed",
     "ThresholdedRelu": "alpha",
@@ -62,6 +61,7 @@ ANY_VALUE = {
     "IsInf": "detect_negative detect_positive",
     "BitShift": "direction",
     "GatherND": "batch_dims",
+    "EyeLike": "dtype",
     "GlobalLpPool": "p",
     "RMSNormalization": "axis epsilon",
     "RandomNormal": "mean scale seed shape",
@@ -77,12 +77,12 @@ ANY_VALUE = {
 # The values at which any other attribute is priced. An attribute that is in neither table is never priced.
 USUAL_VALUES: dict[str, Container[Any]] = {
     **dict.fromkeys(("channels_last", "antialias", "exclude_outside", "training_mode", "block_size"), (0,)),
-    **dict.fromkeys(("select_last_index", "exclusive", "input_forget", "layout"), (0,)),
-    **dict.fromkeys(("transBatchA", "transBatchB", "smooth_softmax", "qk_output", "weight_prepacked"), (0,)),
+    **dict.fromkeys(("input_forget", "layout"), (0,)),
+    **dict.fromkeys(("transBatchA", "transBatchB", "smooth_softmax", "softcap", "qk_output", "weight_prepacked"), (0,)),
     **dict.fromkeys(("group", "spatial", "stash_type", "dtype", "softmax_precision", "causal"), (1,)),
-    **dict.fromkeys(("local_window_size", "left_window_size", "right_window_size"), (-1,)),
+    "local_window_size": (-1,),
     "dilations": ([1], [1, 1]),
-    "mode": ("nearest", "linear", "constant", "reflect", "edge"),
+    "mode": ("nearest", "linear", "constant", "reflect", "edge", "wrap"),
     "activations": [
         [*gates] * directions for gates in (("Sigmoid", "Tanh", "Tanh"), ("Sigmoid", "Tanh")) for directions in (1, 2)
     ],

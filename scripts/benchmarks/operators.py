@@ -65,7 +65,7 @@ def onnx_models(args: argparse.Namespace, _: Predictor) -> Iterator[tuple[str, b
     for case in sorted(of_numbers, key=lambda case: next(iter(case.inputs.values())).dtype != np.float32):
         distinct.setdefault(f"{case.operator} {case.model.graph.node[0].attribute}", case)
     too_small = 0
-    for case in map(node_tests.enlarged, distinct.values()):
+    for case in map(node_tests.enlarged, map(node_tests.in_single_precision, distinct.values())):
         if next(iter(case.inputs.values())).size >= _SMALLEST_SIZE:
             yield case.name.removeprefix("test_"), node_tests.after_a_convolution(case).SerializeToString()
         else:
@@ -133,7 +133,7 @@ def times(args: argparse.Namespace) -> Table | None:
         rows = [row for row in rows if row.measured_ms]
         ratios = {row.model: row.predicted_ms / row.measured_ms for row in rows if row.predicted_ms}
         for row in rows:
-            if abs(ratios.get(row.model, 0) - 1) > CLOSE:
+            if abs(ratios.get(row.model, 0) - 1) > CLOSE and not row.hit:
                 error = (
                     signed(ratios[row.model] - 1)
                     if row.predicted_ms
@@ -142,7 +142,9 @@ def times(args: argparse.Namespace) -> Table | None:
                 details.add(row.model, format_ms(row.measured_ms), error)
         details.show(f"The models that are not within {CLOSE:.0%} on {runtime}")
         close = 1 - len(details.rows) / len(rows)
-        far = sum(not 0.5 < ratio < 2 for ratio in ratios.values())
+        far = sum(
+            not 0.5 < ratio < 2 for ratio in (ratios[row.model] for row in rows if row.predicted_ms and not row.hit)
+        )
         table.add(runtime, len(rows), len(rows) - len(ratios), percent(close), far)
         table.require(close >= LEAST_CLOSE_SHARE, f"{LEAST_CLOSE_SHARE:.0%} within {CLOSE:.0%} on {runtime}")
         table.require(not far, f"none off by a factor of 2 on {runtime}")

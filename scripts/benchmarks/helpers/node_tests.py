@@ -17,6 +17,7 @@ from onnx.backend.test.case.node import collect_testcases
 REALISTIC_SIZE, _MOST_VALUES = 60_000, 2_000_000
 _LONGEST_SIDE = 256  # past it, an axis of an image or a matrix grows no further
 _STEM_DEPTH, _STEM_WIDTH = 8, 16
+_OF_POSITIVE_VALUES = ("Log", "Sqrt", "Pow", "ReduceLogSum", "Bernoulli", "NonMaxSuppression")
 _WITH_WEIGHTS = ("Conv", "Gemm", "LSTM", "GRU", "RNN", "Norm", "PRelu")  # parts of names
 
 
@@ -74,6 +75,16 @@ def with_constants(case: Case, fed: set[str]) -> onnx.ModelProto:
     return model
 
 
+def in_single_precision(case: Case) -> Case:
+    """Many tests happen to be written in float64, which no convolution gives."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for info in (*model.graph.input, *model.graph.output):
+        if info.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE:
+            info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    inputs = {name: each.astype(np.float32) if each.dtype == np.float64 else each for name, each in case.inputs.items()}
+    return Case(case.name, model, inputs) if results_of(model, inputs) is not None else case
+
+
 def _doubled(case: Case, axis: int) -> Iterator[Case]:
     """With the first input twice as long there: with the inputs that match it in one of several ways, or alone."""
     first, rank = next(iter(case.inputs.values())), next(iter(case.inputs.values())).ndim
@@ -86,12 +97,15 @@ def _doubled(case: Case, axis: int) -> Iterator[Case]:
     )
     for matches in ways:
         times = {name: [1 + matches(each, own) for own in range(each.ndim)] for name, each in case.inputs.items()}
-        yield case._replace(inputs={name: np.tile(each, times[name]) for name, each in case.inputs.items()})
+        if max(next(iter(times.values()))) > 1:
+            yield case._replace(inputs={name: np.tile(each, times[name]) for name, each in case.inputs.items()})
 
 
 def _runs_and_fits(case: Case) -> bool:
     results = results_of(with_constants(case, {*case.inputs}), case.inputs)
-    return results is not None and all(np.size(each) <= _MOST_VALUES for each in (*results, *case.inputs.values()))
+    return results is not None and all(
+        getattr(each, "size", 0) <= _MOST_VALUES for each in (*results, *case.inputs.values())
+    )
 
 
 def enlarged(case: Case) -> Case:
@@ -116,9 +130,12 @@ def after_a_convolution(case: Case) -> onnx.ModelProto:
     has_weights = any(part in case.operator for part in _WITH_WEIGHTS)
     fed = {each for each, values in others if values.dtype == np.float32 and values.size > 1024 and not has_weights}
     model = with_constants(case._replace(inputs=dict(others)), fed)
+    for opset in model.opset_import:  # before version 5, a Reshape took other operands
+        opset.version = max(opset.version, 5) if opset.domain == "" else opset.version
     is_image = first.ndim == 4
     batch, channels, *space = first.shape if is_image else (1, _STEM_WIDTH, math.ceil(first.size / _STEM_WIDTH), 1)
-    weights = np.random.default_rng(0).random((channels, _STEM_DEPTH, 1, 1), np.float32) / _STEM_DEPTH
+    least = 0 if case.operator in _OF_POSITIVE_VALUES or first.dtype != np.float32 else -1
+    weights = np.random.default_rng(0).uniform(least, 1, (channels, _STEM_DEPTH, 1, 1)).astype(np.float32) / _STEM_DEPTH
     steps: list[tuple[str, list[Any], dict[str, Any]]] = [("Conv", [weights], {})]
     if batch * channels * math.prod(space) != first.size:
         steps += [("Reshape", [[-1]], {}), ("Slice", [[0], [first.size]], {})]
