@@ -46,6 +46,20 @@ def with_every_feature():
     return known_predictor(kernels=kernels, context=context, hot_slowdown=1.4, evidence=evidence)
 
 
+# Keys in the same files that are options or attributes.
+NOT_QUANTITIES = (
+    "antialias",
+    "auto_pad",
+    "axis",
+    "bits",
+    "dilations",
+    "keep_dims",
+    "mode",
+    "select_last_index",
+    "strides",
+)
+
+
 def test_the_specification_defines_every_quantity():
     draw = Draw(0)
     ops = [node.op for family in families() for node in family.sample(draw)[0].nodes]
@@ -54,7 +68,7 @@ def test_the_specification_defines_every_quantity():
         known.update(*map(re.compile(r'(?:[{,]\s*|quantities\[)"([a-z_]+)"(?::|\] =)').findall, [path.read_text()]))
     section = SPECIFICATION.partition("## Quantities")[2].partition("## Evidence")[0]
     defined = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [^|]*", section, re.M)))
-    assert len(known) > 70 and known - {*defined, "inner", "runs"} == set()
+    assert len(known) > 70 and known - {*defined, "inner", "runs", *NOT_QUANTITIES} == set()
 
 
 def test_the_specification_and_the_schema_have_every_field():

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -69,18 +70,17 @@ def test_the_kernels_of_a_quantised_model_are_those_that_onnx_runtime_runs(plain
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(plain.with_name("run.onnx")), 3
     onnxruntime.InferenceSession(static(plain, **settings), options)
-    real = Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+    nodes = onnx.load(options.optimized_model_filepath).graph.node
+    real = Counter(node.op_type for node in nodes if not re.match(r"b\d", node.input[0]))  # without the biases
     ours = kernels(plain.with_name("static.onnx"))
-    assert {
-        "QLinearConv": ours["CONV_2D/int8"],
-        "Conv": ours["PLANAR_CONV_2D/float32"],
-        "QLinearMatMul": ours["FULLY_CONNECTED/int8"],
-        "MatMul": ours["BATCH_MATMUL/float32"],
-        "QLinearAdd": ours["ADD/int8"],
-        "Mul": ours["MUL/float32"],
-        "QuantizeLinear": ours["QUANTIZE/float32>int8"],
-        "DequantizeLinear": ours["DEQUANTIZE/int8>float32"] + ours["DEQUANTIZE/int8>float32 (of weights)"],
-    }.items() <= {**dict.fromkeys(("Conv", "MatMul", "Mul", "QLinearConv", "QLinearAdd"), 0), **real}.items()
+    names = {
+        **{"QLinearConv": "CONV_2D/int8", "QLinearMatMul": "FULLY_CONNECTED/int8", "QLinearAdd": "ADD/int8"},
+        **{"Conv": "PLANAR_CONV_2D/float32", "MatMul": "BATCH_MATMUL/float32", "Mul": "MUL/float32"},
+    }
+    assert {name: ours[own] for name, own in names.items()} == {name: real[name] for name in names}
+    # The runtime puts one more pair around a transpose that it has moved into float.
+    widenings = ours["DEQUANTIZE/int8>float32"] + ours["DEQUANTIZE/int8>float32 (of weights)"]
+    assert real["QuantizeLinear"] - ours["QUANTIZE/float32>int8"] == real["DequantizeLinear"] - widenings in (0, 1)
 
 
 @pytest.mark.parametrize(("precision", "settings"), [("int8", {}), ("uint8", {"activation_type": UNSIGNED})])

@@ -27,6 +27,7 @@ ORT = Target(runtime="onnxruntime", model_format="onnx", channel_block=8)
 POOL = "AveragePool <kernel_shape = [3, 3], strides = [2, 2]"
 CONSTANTS = {
     **{"zoom": np.float32([1, 1, 2, 2]), "s": np.float32(0.02), "w": (16, 16, 1, 1), "m": (32, 32)},
+    **{"region": np.float32([0, 0, 0, 0, 1, 1, 1, 1]), "three": np.int8(3)},
     **{"signed": np.int8(0), "unsigned": np.uint8(128), "doubles": np.ones((32, 32))},
     **{"w8": np.ones((16, 16, 1, 1), np.int8), "wu8": np.ones((16, 16, 1, 1), np.uint8)},
     **{"m8": np.ones((32, 32), np.int8), "packed": np.ones((32, 1, 16), np.uint8), "scales": (32,)},
@@ -51,26 +52,26 @@ def qdq(activations="unsigned", weights="w8", weights_zero="signed", more=""):
 
 # A residual block: two operators read its signed input.
 RESIDUAL = qdq("signed", more="g = QuantizeLinear (c, s, signed)  h = DequantizeLinear (g, s, signed)  e = Add (h, a)")
-# Each differs from the swept form in one way. Beside it is the operator that ONNX Runtime must be given for it.
+# Each differs from the plain form in one way, and a default sweep has it.
+SWEPT = {
+    "resize_mode": 'y = Resize <mode = "cubic"> (x, , zoom)',
+    "resize_rounding": 'y = Resize <mode = "nearest"> (x, , zoom)',
+    "softmax_axis": "y = Softmax <axis = 1> (x)",
+    "mean_axis": "y = ReduceMean <axes = [1]> (x)",
+    "ceil_mode": f"y = {POOL}, ceil_mode = 1, count_include_pad = 1> (x)",
+    "unsigned_weights": qdq(weights="wu8", weights_zero="unsigned"),
+    "signed_activations": RESIDUAL,
+    "weights_only": "f = DequantizeLinear ( m8, s, signed)  y = MatMul (x, f)",
+    "qoperator": "q = QuantizeLinear (x, s, signed)  r = QLinearConv (q, s, signed, w8, s, signed, s, signed)"
+    "y = DequantizeLinear (r, s, signed)",
+    "four_bits": "y = com.microsoft.MatMulNBits <K = 32, N = 32, bits = 4, block_size = 32> (x, packed, scales)",
+}
+REGION = 'y = Resize <mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize"{}> (x, region, zoom)'
+# No sweep has these. Beside each is the operator that ONNX Runtime must be given for it.
 VARIANTS = {
-    "resize mode": ('y = Resize <mode = "cubic"> (x, , zoom)', "Resize"),
-    "resize rounding": ('y = Resize <mode = "nearest"> (x, , zoom)', "Resize"),
-    "softmax axis": ("y = Softmax <axis = 1> (x)", "Softmax"),
-    "mean axis": ("y = ReduceMean <axes = [1]> (x)", "ReduceMean"),
-    "ceil_mode": (f"y = {POOL}, ceil_mode = 1, count_include_pad = 1> (x)", "AveragePool"),
-    "unsigned weights": (qdq(weights="wu8", weights_zero="unsigned"), "Conv"),
-    "signed activations": (RESIDUAL, "Add"),
-    "weights only": ("f = DequantizeLinear ( m8, s, signed)  y = MatMul (x, f)", "DequantizeLinear"),
-    "qoperator": (
-        "q = QuantizeLinear (x, s, signed)  r = QLinearConv (q, s, signed, w8, s, signed, s, signed)"
-        "y = DequantizeLinear (r, s, signed)",
-        "QLinearConv",
-    ),
+    "a region": (REGION.format(""), "Resize"),
+    "asymmetric weights": (qdq(weights_zero="three"), "Conv"),
     "float64": ("y = MatMul (x, doubles)", "MatMul"),
-    "four bits": (
-        "y = com.microsoft.MatMulNBits <K = 32, N = 32, bits = 4, block_size = 32> (x, packed, scales)",
-        "MatMulNBits",
-    ),
 }
 
 
@@ -82,6 +83,15 @@ def variant(name):
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
+
+
+def test_a_default_sweep_prices_the_variants_that_exports_use(swept_onnx, capsys):
+    for name, body in SWEPT.items():
+        Path(f"{name}.onnx").write_bytes(image_model(body))
+    files = (f"{name}.onnx" for name in SWEPT)
+    rows = json.loads(lathost(capsys, "validate", swept_onnx / "predictor.json", *files, "--json")[1])["models"]
+    # So short a sweep has a handful of kernels of each, and the plain form's price would be off by far more.
+    assert [row for row in rows if not 0.15 < row["predicted_ms"] / row["measured_ms"] < 6] == []
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -153,9 +163,9 @@ def test_an_attribute_that_lathost_has_never_heard_of_makes_a_variant():
 
 def test_a_variants_time_is_not_lent_to_the_same_operator_with_other_attributes(swept_onnx, capsys):
     shutil.copy(swept_onnx / "predictor.json", "predictor.json")
-    Path("m.onnx").write_bytes(image_model('y = Resize <mode = "cubic"> (x, , zoom)'))
+    Path("m.onnx").write_bytes(variant("a region"))
     assert lathost(capsys, "sweep", "--for", "m.onnx")[0] == 0
-    other = image_model('y = Resize <mode = "cubic", cubic_coeff_a = -0.5> (x, , zoom)')
+    other = image_model(REGION.format(", extrapolation_value = 2.0"))
     assert Predictor.load("predictor.json").predict(other, partial=True).unmeasured
 
 
@@ -191,12 +201,11 @@ def in_blocks(stored):
 @pytest.mark.parametrize(
     ("weights", "named"),
     [
-        (lambda: widened(stored_as("int8")), "weights stored as int8"),
-        (lambda: widened(stored_as("int4")), "weights stored as int4"),
+        (lambda: widened(stored_as("int2")), "weights stored as int2"),
         (lambda: stored_as("int2"), "int2 weights"),
         (lambda: stored_as("uint4"), "uint4 weights"),
         (lambda: stored_as("float8_e4m3fn"), "float8_e4m3fn weights"),
-        (lambda: in_blocks(stored_as("int4")), "blocks of 32"),
+        (lambda: in_blocks(stored_as("int8")), "in blocks"),
     ],
 )
 def test_tflite_weights_of_an_unswept_kind_are_named_and_cut_out_as_they_are(swept, weights, named):
@@ -204,6 +213,15 @@ def test_tflite_weights_of_an_unswept_kind_are_named_and_cut_out_as_they_are(swe
     (name,) = found.unmeasured
     (node,) = read_model(model_file(alone(found.graph.nodes[0].op))).nodes
     assert named in name and family(node.op) == name
+
+
+def test_a_default_sweep_prices_the_weights_that_ai_edge_quantizer_writes(swept):
+    forms = [stored_as("int4"), in_blocks(stored_as("int4")), widened(stored_as("int8")), widened(stored_as("int4"))]
+    found = Predictor.load(swept / "predictor.json").predict_many(model_file(dense_with(each)) for each in forms)
+    assert [each.kernels[0].family.partition("/")[2] for each in found] == [
+        *("float32-int4", "float32-int4 (in blocks)"),
+        *("float32 (weights stored as int8)", "float32 (weights stored as int4)"),
+    ]
 
 
 def test_a_tflite_model_that_asks_for_float16_arithmetic_is_not_priced_as_float32(swept):

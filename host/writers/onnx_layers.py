@@ -95,7 +95,7 @@ def _pool(file: File, op: Operation, x: Operand) -> str:
     type, window = "MaxPool" if "MAX" in op.type else "AveragePool", op.options["window"]
     if window == x.tensor.shape[1:3] and op.outputs[0].shape[1:3] == _ONE:
         return file.add(f"Global{type}", x)
-    placement, (batch, height, width, channels) = _placement(op, window), x.tensor.shape
+    placement, (batch, _, width, channels) = _placement(op, window), x.tensor.shape
     if "line" not in op.options:
         return file.add(type, x, **placement)
     line = file.add("Reshape", x, file.literal((batch, channels, width)))

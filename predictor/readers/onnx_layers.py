@@ -5,6 +5,7 @@ The graph describes a window operator in NHWC, so each stands between two REORDE
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import Any, Callable, Optional, Sequence
 
@@ -230,6 +231,6 @@ OPERATORS: dict[str, Rule] = {
     "BatchNormalization": _batch_norm,
     "InstanceNormalization": lambda call, x, scale, shift: call.draft.apply("INSTANCE_NORM", x, scale, shift),
     "LayerNormalization": _layer_norm,
-    "GroupNormalization": lambda call, *operands: call.keep(*operands, spelled=_group_norm),
+    "GroupNormalization": partial(Call.keep, spelled=_group_norm),
     **dict.fromkeys(("LSTM", "GRU"), _recurrent),
 }

@@ -5,6 +5,7 @@ ONNX Runtime's own attention is read as the products, the softmax and the copies
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple, Optional, Sequence
 
 from ..building import Value, fixed, made_up
@@ -163,7 +164,7 @@ def _activated(layer: Rule) -> Rule:
 
 
 OPERATORS: dict[str, Rule] = {
-    "Attention": lambda call, *operands: call.keep(*operands, spelled=_standard_attention),
+    "Attention": partial(Call.keep, spelled=_standard_attention),
     "MultiHeadAttention": _multi_head,
     "GroupQueryAttention": _grouped,
     "QAttention": lambda call, x, weights, bias, *more: _projecting(call, x, weights, bias, *_padded(more, 6)[2::3]),
