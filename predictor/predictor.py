@@ -87,7 +87,8 @@ class Predictor:
 
     @cached_property
     def lower(self) -> Lowering:
-        return lowering_for(self.target, self.fusions, self.kernels)
+        swept = {name for name, model in self.kernels.items() if not model.corrected_only}
+        return lowering_for(self.target, self.fusions, swept)
 
     def noted(self, *path: str) -> Any:
         """What the evidence has under these keys, or None. A file's evidence may hold anything."""

@@ -95,14 +95,14 @@ def test_a_dead_agent_is_a_short_error(lathost):
 def test_for_adds_an_unmeasured_operator_without_the_workspace_and_never_times_the_model_whole(lathost):
     net = Network()
     x = net.conv(net.input(1, 20, 20, 8, dtype="float32"), 24)
-    Path("rare.tflite").write_bytes(file_of(net.graph(net.apply("CAST", x, dtype="int16"))))
+    Path("rare.tflite").write_bytes(file_of(net.graph(net.apply("CAST", x, dtype="float64"))))
     before = Predictor.load("predictor.json")
     code, _, err = lathost("predict", "predictor.json", "rare.tflite")
-    assert code == 1 and "CAST in float32>int16" in err
+    assert code == 1 and "CAST in float32>float64" in err
 
     assert lathost(*err.split("lathost ")[-1].split())[0] == 0
     after = Predictor.load("predictor.json")
-    assert set(after.kernels) == {*before.kernels, "CAST/float32>int16"}
+    assert set(after.kernels) == {*before.kernels, "CAST/float32>float64"}
     assert all(after.kernels[name].tree == model.tree for name, model in before.kernels.items())
     assert after.predict("rare.tflite", shapes={"": (1, 26, 26, 8)}).kernels[1].latency_ms > 0
     with open_database(Path("lathost-workspace")) as connection:

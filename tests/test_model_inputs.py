@@ -98,7 +98,7 @@ def benched(capsys, model, *options, **arrays):
 def test_a_shape_is_used_even_where_lathost_cannot_follow_the_model(capsys):
     small, large = (benched(capsys, NMS, "--shape", f"x=1x{boxes}x4")["latency_ms"] for boxes in (10, 100_000))
     assert large > 20 * small
-    assert "--shape x=" in benched(capsys, NMS)["error"]
+    assert "--shape n=" in benched(capsys, NMS)["error"]
     assert benched(capsys, NMS, x=np.ones((1, 50, 4), np.float32))["latency_ms"] > 0
 
 

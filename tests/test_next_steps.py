@@ -26,7 +26,11 @@ CUBIC = onnx_of(
     'm (float[1, 4, 16, 16] x) => (float[1, 4, 32, 32] y) { y = Resize <mode = "cubic"> (x, , zoom) }',
     zoom=np.float32([1, 1, 2, 2]),
 )
-HALVES = onnx_of("m (float[8, 256] x) => (int16[8, 256] y) { y = Cast <to = 5> (x) }")
+DOUBLES = onnx_of("m (float[8, 256] x) => (double[8, 256] y) { y = Cast <to = 11> (x) }")
+MOD = onnx_of("m (int8[8, 256] x, int8[8, 256] z) => (int8[8, 256] y) { y = Mod (x, z) }")
+DENSE_DOUBLES = onnx_of(
+    "m (float[1, n, 64] x) => (double[1, n, 64] y) { a = MatMul (x, w) y = Cast <to = 11> (a) }", w=(64, 64)
+)
 # What a user puts in place of a message's capitals.
 FILLED_IN = {"MODEL...": "m.tflite", "SUITE.toml": "suite.toml", "FILE.npz": "trips.npz", "NUMBER": "3"}
 
@@ -38,10 +42,11 @@ def _in_a_project(swept, swept_onnx, tmp_path, monkeypatch):
     shutil.copytree(swept, tmp_path, dirs_exist_ok=True)
     shutil.copy(swept_onnx / "predictor.json", "ort.json")
     net = Network()
-    save(net.graph(net.apply("CAST", net.input(1, 20, 8), dtype="int16")), Path("it's rare.tflite"))
+    save(net.graph(net.apply("CAST", net.input(1, 20, 8), dtype="float64")), Path("it's rare.tflite"))
     files = {"m.tflite": small_cnn(), "custom.tflite": b"".join(one_operator("Unheard", weights=bytes(256)))}
-    files |= {"normed.onnx": NORMED, "cubic.onnx": CUBIC, "halves.onnx": HALVES, "loop.onnx": LOOP, "nms.onnx": NMS}
-    for name, content in {**files, "block.onnx": block().SerializeToString()}.items():
+    files |= {"normed.onnx": NORMED, "cubic.onnx": CUBIC, "doubles.onnx": DOUBLES, "loop.onnx": LOOP, "nms.onnx": NMS}
+    files |= {"dense.onnx": DENSE_DOUBLES, "mod.onnx": MOD, "block.onnx": block().SerializeToString()}
+    for name, content in files.items():
         Path(name).write_bytes(content)
     np.savez("trips.npz", trips=3)
 
@@ -66,9 +71,9 @@ def succeeds(capsys, words):
     "command",
     [
         """predict predictor.json "it's rare.tflite" --shape 1x90x8""",
-        "predict predictor.json halves.onnx",
-        "predict ort.json normed.onnx --shape x=1x50x64 --precision int8",
-        "predict ort.json cubic.onnx",
+        "predict predictor.json mod.onnx",
+        "predict ort.json dense.onnx --shape n=50 --precision int8",
+        "predict ort.json doubles.onnx",
         "check suite.toml",
     ],
 )

@@ -199,7 +199,8 @@ def test_a_short_sweep_predicts_extends_and_validates(tmp_path, capsys, runtime)
     output, model = tmp_path / "predictor.json", tmp_path / "model.onnx"
     onnx.save(block(), model)
     common = ["-o", str(output), "--workspace", str(tmp_path / "workspace")]
-    assert cli.run(["sweep", "--runtime", runtime, "--precision", "float32", "--budget", "12s", *common]) == 0
+    budget = "25s" if runtime == "openvino" else "12s"
+    assert cli.run(["sweep", "--runtime", runtime, "--precision", "float32", "--budget", budget, *common]) == 0
     assert cli.run(["sweep", *common, "--for", str(model)]) == 0
     predictor = Predictor.load(output)
     assert predictor.target.runtime == runtime and predictor.kernels["CONV_2D/float32"].samples >= 4

@@ -26,7 +26,7 @@ from predictor.operators import family
 Groups = Sequence[Sequence[Graph]]  # a pack's graphs, in the groups that stay together if it has to be halved
 
 _COMMON_SHARE = 0.001  # of real models' time, from which a family gets packs to itself
-_RARE_FAMILIES, _RARE_COPIES, _COMMON_COPIES, _CHAIN_COPIES = 14, 2, 8, 24  # in one pack
+_RARE_FAMILIES, _RARE_COPIES, _COMMON_COPIES, _CHAIN_COPIES = 20, 2, 8, 24  # in one pack
 _MOST_NETWORK_WORK, _MOST_KERNEL_WORK = 6e9, 4e8
 _KERNELS_IN_MEMORY = 20
 _MOST_TRIES = 200

@@ -23,6 +23,8 @@ _USUAL_ERROR = 0.05  # a family with another error gets from half to three times
 _COMPUTED_SHAPES_SHARE = 0.2
 # Each family gets its first kernels before any gets more: as many as this share of the jobs buys, within the limits.
 _FIRST_SHARE, _FEWEST_KERNELS, _MOST_FIRST_KERNELS = 0.2, 6, 48
+# The common families begin this many turns before the rare ones, so that even the shortest sweep knows them.
+_HEAD_START = 0.15
 _GIVE_UP_AFTER = 4  # failures of a source that has never run
 
 # As shares of the budget: a trial dearer than the first is taken less often, and one dearer than the second never.
@@ -142,9 +144,9 @@ class Sampler:
     def _place(self, index: int) -> tuple[float, int]:
         """The source that has had least time for its weight goes next, or a family that lacks its first samples."""
         source = self._sources[index]
-        position = source.planned_s / source.weight
+        position = (source.planned_s + source.least_s) / source.weight
         if source.role == KERNEL and source.count < self._fewest:
-            position = min(position, source.count * len(self._sources) * self._job_s * 2)
+            position = min(position, (source.count + _HEAD_START) * len(self._sources) * self._job_s * 2)
         return position - source.weight * 1e-6, index
 
     def next(self) -> Candidate | None:
