@@ -27,7 +27,7 @@ CUBIC = onnx_of(
     zoom=np.float32([1, 1, 2, 2]),
 )
 DOUBLES = onnx_of("m (float[8, 256] x) => (double[8, 256] y) { y = Cast <to = 11> (x) }")
-MOD = onnx_of("m (int8[8, 256] x, int8[8, 256] z) => (int8[8, 256] y) { y = Mod (x, z) }")
+MOD = onnx_of("m (int8[8, 256] x) => (int8[8, 256] y) { y = Mod (x, z) }", z=np.full(256, 3, np.int8))
 DENSE_DOUBLES = onnx_of(
     "m (float[1, n, 64] x) => (double[1, n, 64] y) { a = MatMul (x, w) y = Cast <to = 11> (a) }", w=(64, 64)
 )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from known import known_predictor, lathost
-from onnx_models import model_of, onnx
+from onnx_models import model_of, onnx, onnx_of
 
 from predictor import Network, Predictor, Target, read_model
 from predictor.forms import in_float
@@ -86,6 +86,16 @@ def test_the_kernels_of_a_quantised_model_are_those_that_onnx_runtime_runs(plain
 @pytest.mark.parametrize(("precision", "settings"), [("int8", {}), ("uint8", {"activation_type": UNSIGNED})])
 def test_a_precision_gives_the_kernels_of_the_file_that_the_quantiser_writes(plain, precision, settings):
     assert kernels(plain, precision) == kernels(static(plain, **settings))
+
+
+def test_a_quantised_slice_is_an_integer_kernel_except_for_a_predictor_of_the_first_release():
+    text = """m (uint8[1, 64] x) => (uint8[1, 32] y) {
+        a = DequantizeLinear (x, scale, zero) b = Slice (a, first, last, axis) y = QuantizeLinear (b, scale, zero)
+    }"""
+    ends = {name: np.int64([value]) for name, value in {"first": 0, "last": 32, "axis": 1}.items()}
+    model = onnx_of(text, scale=np.array(0.1, np.float32), zero=np.array(128, np.uint8), **ends)
+    assert set(kernels(model)) == {"SLICE/int8"}
+    assert "SLICE/float32" in kernels(model, swept={"CONV_2D/int8"})
 
 
 def test_a_predictor_of_the_first_release_still_prices_int8_as_unsigned(plain):

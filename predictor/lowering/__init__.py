@@ -26,8 +26,9 @@ def _for_tflite(
 ) -> Graph:
     if graph.form == "planes":
         from .converter import for_tflite  # on first use, since a TFLite graph needs no pass at all
+        from .quantization import merge_newer_kernels
 
-        graph = for_tflite(graph)
+        graph = for_tflite(merge_newer_kernels(graph) if knows_exports else graph)
     if precision == "float32" or not knows_exports:
         return convert(graph, precision)
     from .quantizers import for_litert
@@ -39,11 +40,13 @@ def _for_onnx(
     target: Target, rules: Collection[FusionRule], knows_exports: bool, graph: Graph, precision: str = "float32"
 ) -> Graph:
     from .optimizer import optimized
+    from .quantization import merge_newer_kernels
     from .quantizers import for_onnx_runtime
 
     runtime = onnx_runtime_of(target)._replace(knows_exports=knows_exports)
     if graph.form == "lowered":
         return convert(graph, precision)
+    graph = merge_newer_kernels(graph) if knows_exports else graph
     follows_quantizer = knows_exports or precision == "int4"
     return optimized((for_onnx_runtime if follows_quantizer else convert)(graph, precision), runtime, rules)
 

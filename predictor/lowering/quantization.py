@@ -12,14 +12,16 @@ from ..variants import as_variant, quantized_source, stored_weights
 from .draft import Draft, holds, rewrite
 
 # Between a DEQUANTIZE and a QUANTIZE, these run as one integer kernel. Any other runs in float, as written.
-INTEGER_KERNELS = frozenset(
+_INTEGER_KERNELS = frozenset(
     {
         *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "ADD", "MUL", "LOGISTIC", "LEAKY_RELU"),
         *("SOFTMAX", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "CONCATENATION", "GATHER"),
         *("RESHAPE", "TRANSPOSE", "SPLIT_V", "STRIDED_SLICE"),
-        *("SLICE", "SELECT_V2", "Softmax"),
     }
 )
+# So do these, but they are merged only for a predictor whose sweep timed them that way.
+_NEWER_KERNELS = frozenset({"SLICE", "SELECT_V2", "Softmax"})
+INTEGER_KERNELS = _INTEGER_KERNELS | _NEWER_KERNELS
 # What the reader puts around a kernel, or a runtime merges into it.
 _AROUND = ("REORDER", "RESHAPE", "TRANSPOSE", "RELU", "RELU6")
 _LONGEST_GROUP = 6
@@ -34,18 +36,29 @@ def quantized(shape: Shape, dtype: str) -> Tensor:
 
 def merge_qdq(graph: Graph) -> Graph:
     """Turns DEQUANTIZE, an operator and QUANTIZE into the integer kernel that they stand for."""
+    if holds(graph, "QUANTIZE"):
+        graph = _merged(_with_pairs_marked(graph), _INTEGER_KERNELS)
+    has_stored_weights = any(quantized_source(tensor) for node in graph.nodes for tensor in node.op.inputs)
+    return rewrite(graph, _with_stored_weights) if has_stored_weights else graph
+
+
+def merge_newer_kernels(graph: Graph) -> Graph:
+    """Finishes what `merge_qdq` began, in a graph that came from an ONNX file."""
+    has_any = graph.form == "planes" and holds(graph, "QUANTIZE") and holds(graph, *_NEWER_KERNELS)
+    return _merged(graph, _NEWER_KERNELS) if has_any else graph
+
+
+def _merged(graph: Graph, kernels: frozenset[str]) -> Graph:
     done: dict[Operation, list[Value]] = {}
 
     def step(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
         if op.type != "QUANTIZE" or op.outputs[0].dtype != "int8":
             return None
-        found = _integer(draft, operands[0], _Group(done, form_of(op.outputs[0]), QOPERATOR in op.options), 0, True)
+        group = _Group(kernels, done, form_of(op.outputs[0]), QOPERATOR in op.options)
+        found = _integer(draft, operands[0], group, 0, True)
         return [found] if found else None
 
-    if holds(graph, "QUANTIZE"):
-        graph = rewrite(_with_pairs_marked(graph), step)
-    has_stored_weights = any(quantized_source(tensor) for node in graph.nodes for tensor in node.op.inputs)
-    return rewrite(graph, _with_stored_weights) if has_stored_weights else graph
+    return rewrite(graph, step)
 
 
 def form_of(tensor: Optional[Tensor]) -> str:
@@ -80,6 +93,7 @@ def _with_pairs_marked(graph: Graph) -> Graph:
 class _Group(NamedTuple):
     """What lies between one QUANTIZE and the DEQUANTIZEs before it."""
 
+    kernels: frozenset[str]  # the operators that it may hold
     done: dict[Operation, list[Value]]  # the operations of any group that have been placed already
     form: str  # of its result
     is_qoperator: bool
@@ -94,7 +108,7 @@ def _integer(draft: Draft, value: Value, group: _Group, depth: int, may_compute:
     if op.type == "DEQUANTIZE":
         return Value(operands[0].id, op.inputs[0]) if op.inputs[0].dtype == "int8" else None
     computes = op.type not in _AROUND
-    if value.tensor.dtype != "float32" or (computes and not (may_compute and op.type in INTEGER_KERNELS)):
+    if value.tensor.dtype != "float32" or (computes and not (may_compute and op.type in group.kernels)):
         return None
     stored = [quantized_source(tensor) for tensor in op.inputs]
     if any(each and each.dtype not in ("int8", "uint8", "int32") for each in stored):
@@ -143,7 +157,7 @@ def _with_stored_weights(draft: Draft, op: Operation, operands: list[Any]) -> Op
     if not found:
         return None
     if op.type == "FULLY_CONNECTED" and (source := draft.source(operands[0], "DEQUANTIZE")):
-        group = _Group({}, form_of(source[0].inputs[0]), QOPERATOR in source[0].options)
+        group = _Group(_INTEGER_KERNELS, {}, form_of(source[0].inputs[0]), QOPERATOR in source[0].options)
         if product := _integer(draft, draft.append(op, operands)[0], group, 0, True):
             return [draft.apply("DEQUANTIZE", product, dtype="float32")]
     return draft.append(as_variant(op, found), operands)

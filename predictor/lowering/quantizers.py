@@ -10,7 +10,7 @@ from ..operators import row_of
 from ..precision import WEIGHT_SCALE, convert
 from ..variants import dequantized
 from .draft import Draft, rewrite
-from .quantization import merge_qdq, quantized
+from .quantization import merge_newer_kernels, merge_qdq, quantized
 from .transposes import as_planes
 
 # From the default policy of ai-edge-quantizer 0.10. It leaves any other operator in float.
@@ -54,7 +54,7 @@ def for_litert(graph: Graph, precision: str) -> Graph:
 def for_onnx_runtime(graph: Graph, precision: str) -> Graph:
     """`int8` is the signed form that `quantize_static` writes by default, and `uint8` has unsigned activations."""
     if precision in ("int8", "uint8"):
-        return merge_qdq(_with_pairs(as_planes(graph), precision))
+        return merge_newer_kernels(merge_qdq(_with_pairs(as_planes(graph), precision)))
     if precision == "int4":
         return rewrite(graph, _as_packed_product)
     return convert(graph, precision, _DYNAMIC if precision == "dynamic" else None)
