@@ -21,6 +21,8 @@ def dense_sizes(draw: Draw) -> tuple[int, int, int]:
         sides = [width, width * draw.choice((1, 1, 2, 3, 4, 4))]
         draw.shuffle(sides)
         return draw.typical(8, 128, 3200), sides[0], sides[1]
+    if draw.chance(0.07):  # a few values are mixed at each of many places, as the heads of an attention may be
+        return draw.size(1000, 200_000), draw.size(2, 32), draw.size(1, 32)
     rows = 1 if draw.chance(0.55) else draw.typical(2, 64, 4096)
     return rows, draw.channels(256, 4096 if rows > 1 else 16384), draw.channels(200, 4096)
 

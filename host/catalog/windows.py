@@ -77,7 +77,7 @@ def _conv(net: Network, draw: Draw) -> None:
 
 
 def _depthwise(net: Network, draw: Draw) -> None:
-    multiplier = draw.choice((2, 2, 3, 4, 8, 16)) if draw.chance(0.08) else 1
+    multiplier = draw.choice((2, 2, 2, 3, 4, 8, 16)) if draw.chance(0.12) else 1
     image = draw.image(draw.pick({1: 4, 3: 2, draw.channels(): 4}) if multiplier > 1 else draw.channels(80))
     window = _window(draw, image, {3: 55, 5: 22, 7: 12, 9: 3, 2: 2, 1: 2, 11: 1})
     if draw.chance(0.08):

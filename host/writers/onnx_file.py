@@ -12,7 +12,7 @@ from host.writers.onnx_nodes import BLOCKS_IR_VERSION, BLOCKS_OPSET, IR_VERSION,
 from host.writers.onnx_operators import OPERATORS
 from host.writers.onnx_own import OWN, SINCE
 from host.writers.onnx_qoperators import as_qoperator
-from predictor.graph import NO_ID, UNKNOWN, Graph, Operation, Options
+from predictor.graph import NO_ID, UNKNOWN, Graph, Operation, Options, Tensor
 from predictor.lowering.optimizer import in_half_precision
 from predictor.lowering.quantization import QOPERATOR
 from predictor.lowering.transposes import as_planes
@@ -36,7 +36,7 @@ def write(graph: Graph) -> tuple[Piece, ...]:
     for op, inputs, outputs, _ in graph.nodes:
         if outputs and read.isdisjoint(outputs):
             continue
-        operands = [t and Operand("" if i == NO_ID else values[i].name, t) for i, t in zip(inputs, op.inputs)]
+        operands = [t and (Operand("", t) if i == NO_ID else _as_read(values[i], t)) for i, t in zip(inputs, op.inputs)]
         values.update(zip(outputs, map(Operand, _operation(file, op, operands), op.outputs)))
     for node in (node for node in graph.nodes if node.op.type in _SIZED_BY_VALUES):
         for value in node.outputs:
@@ -54,6 +54,14 @@ def write(graph: Graph) -> tuple[Piece, ...]:
     return encode.joined([head, *encode.nested(proto.MODEL_GRAPH, body)])
 
 
+def _as_read(made: Operand, tensor: Tensor) -> Operand:
+    """A value is dequantised with the scale that it was quantised with, or the runtime would not see the pair."""
+    own, expected = made.tensor.quantization, tensor.quantization
+    if own and expected:
+        tensor = tensor._replace(quantization=expected._replace(scale=own.scale, zero_point=own.zero_point))
+    return Operand(made.name, tensor)
+
+
 def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
     if op.native and "opset" in op.native:
         return _as_it_is(file, op, op.native, operands)
@@ -64,7 +72,7 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
     file.overridable = "overridable" in op.options or (op.type.startswith(PLANAR) and VARIANT not in op.options)
     first = len(file.nodes)
     converts = op.type in ("QUANTIZE", "DEQUANTIZE", "REORDER")
-    if op.type == "CONCATENATION":
+    if op.type in ("CONCATENATION", "SELECT_V2"):
         operands = list(map(_in_another_scale, operands))
     if not converts:
         operands = [each and (file.dequantized(each) if each.name else each) for each in operands]
@@ -82,7 +90,7 @@ def _operation(file: File, op: Operation, operands: list[Any]) -> Sequence[str]:
 
 
 def _in_another_scale(part: Operand) -> Operand:
-    """A quantiser gives each part of a join its own scale, so that the runtime cannot simply copy it."""
+    """A quantiser gives each part of a join or a choice its own scale, so that the runtime cannot simply copy it."""
     scales = part.tensor.quantization
     return part._replace(tensor=part.tensor._replace(quantization=scales and scales._replace(scale=scales.scale * 0.9)))
 

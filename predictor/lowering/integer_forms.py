@@ -152,6 +152,7 @@ def _placed(draft: Draft, op: Operation, operands: list[Any]) -> list[Value]:
     """A dense layer whose weights are computed is a product like any other."""
     if op.type != "FULLY_CONNECTED" or operands[1].id == NO_ID:
         return draft.append(op, operands)
-    (units, depth), rows = op.inputs[1].shape, op.outputs[0].size // op.inputs[1].shape[0]
+    units = op.outputs[0].shape[-1]
+    rows, depth = op.outputs[0].size // units, op.inputs[1].size // units
     product = operation("BATCH_MATMUL", [Tensor((rows, depth)), Tensor((depth, units))])
     return [Value(draft.append(product, operands[:2])[0].id, op.outputs[0])]

@@ -133,7 +133,9 @@ def after_a_convolution(case: Case) -> onnx.ModelProto:
     for opset in model.opset_import:  # before version 5, a Reshape took other operands
         opset.version = max(opset.version, 5) if opset.domain == "" else opset.version
     is_image = first.ndim == 4
-    batch, channels, *space = first.shape if is_image else (1, _STEM_WIDTH, math.ceil(first.size / _STEM_WIDTH), 1)
+    pixels = math.ceil(first.size / _STEM_WIDTH)
+    width = max(each for each in range(1, math.isqrt(pixels) + 1) if pixels % each == 0)
+    batch, channels, *space = first.shape if is_image else (1, _STEM_WIDTH, pixels // width, width)
     least = 0 if case.operator in _OF_POSITIVE_VALUES or first.dtype != np.float32 else -1
     weights = np.random.default_rng(0).uniform(least, 1, (channels, _STEM_DEPTH, 1, 1)).astype(np.float32) / _STEM_DEPTH
     steps: list[tuple[str, list[Any], dict[str, Any]]] = [("Conv", [weights], {})]
