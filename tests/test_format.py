@@ -49,6 +49,8 @@ def with_every_feature():
 # Keys in the same files that are options or attributes.
 NOT_QUANTITIES = (
     "antialias",
+    "left_window_size",
+    "right_window_size",
     "auto_pad",
     "axis",
     "bits",

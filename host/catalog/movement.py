@@ -149,6 +149,7 @@ def _transpose(net: Network, draw: Draw) -> None:
         shape, order = (batch, height, width, 2, max(channels // 2, 1)), [0, 1, 2, 4, 3]
     elif kind == "any":
         shape = draw.shape(3e6, (2, 3, 3, 3, 4, 4, 5))
+        shape = (draw.size(2, 4), *shape[1:]) if shape[0] == 1 and draw.chance(0.5) else shape
         while (order := draw.sample(range(len(shape)), len(shape))) == sorted(order):
             pass
     net.transpose(draw.feed(net, shape), *order)
@@ -212,7 +213,14 @@ _EMBEDDINGS = (
 _PART_TERMS = (*COPY_TERMS, "parts")
 _PAD_TERMS = ("out", *COPY_TERMS, "added", "rows", "rows channels:C", "out rank")
 _SLICE_TERMS = (*COPY_TERMS, "rows")
-_TRANSPOSE_TERMS = (*COPY_TERMS, "planes read:C written:C inner", "planes read", "planes written", "planes")
+_TRANSPOSE_TERMS = (
+    *COPY_TERMS,
+    "planes read:C written:C inner",
+    "planes read",
+    "planes written",
+    "planes",
+    "runs scattered",
+)
 
 ENTRIES = [
     *(

@@ -22,7 +22,7 @@ from predictor.operators import onnx_own
 _EQUATIONS = (
     *("bhid,bhjd->bhij", "bhij,bhjd->bhid", "bihd,bjhd->bhij", "bhij,bjhd->bihd", "bhid,ijd->bhij", "bhid,jd->bhij"),
     *("bid,bjd->bij", "bid,bdj->bij", "bid,dj->bij", "bdi,bdj->bij", "bid,bid->bi", "bi,bj->bij"),
-    *("bij->bji", "bij->bi"),
+    *("bij->bji", "bij->bi", "bid,bid->b"),
 )
 
 
@@ -154,7 +154,14 @@ def _multinomial(net: Network, draw: Draw) -> None:
 
 _AXIS_TERMS = ("out", "lanes", "runs", "lanes length:C")
 _NORM_TERMS = ("runs inner:C", "runs")
-_EINSUM_TERMS = ("matrices rows columns:C depth", "matrices columns depth", "moved", "moved_out", "matrices")
+_EINSUM_TERMS = (
+    "matrices rows columns:C depth",
+    "matrices columns depth",
+    "moved",
+    "moved_out",
+    "matrices",
+    "matrices depth",
+)
 _ATTENTION_TERMS = (
     *(
         "matrices rows columns:C depth",

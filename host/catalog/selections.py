@@ -29,8 +29,9 @@ def _suppression(operator: str, net: Network, draw: Draw) -> None:
     boxes, limits = draw.size(20, 10_000), [constant(each, "float32") for each in (0.6, 0.0)]
     most = draw.choice((3, 10, 100, 300, draw.size(1, boxes)))
     if operator == "NonMaxSuppression":
-        scores = net.input(1, draw.choice((1, draw.size(1, 80))), boxes)
-        net.apply(operator, net.input(1, boxes, 4), scores, constant([most], "int64"), *limits)
+        batch = draw.choice((1, 1, draw.size(2, 32)))
+        scores = net.input(batch, draw.choice((1, draw.size(1, 80))), boxes)
+        net.apply(operator, net.input(batch, boxes, 4), scores, constant([most], "int64"), *limits)
         return
     softness = [constant(0, "float32")] if operator.endswith("V5") else []
     net.apply(operator, net.input(boxes, 4), net.input(boxes), constant(most), *limits, *softness)

@@ -48,11 +48,11 @@ def _conv(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _deformed(net: Network, draw: Draw) -> None:
-    side, depth = draw.size(4, 80), draw.size(1, 256)
+    batch, side, depth = draw.choice((1, 1, draw.size(2, 64))), draw.size(2, 80), draw.size(1, 256)
     operands = (
-        net.input(1, depth, side, side),
+        net.input(batch, depth, side, side),
         weights(draw.size(1, 256), depth, 3, 3),
-        net.input(1, 18, side, side),
+        net.input(batch, 18, side, side),
     )
     net.apply("DeformConv", *operands, **_window_options(draw, (3, 3), strided=0))
 
@@ -134,6 +134,9 @@ _FILTER_TERMS = (
     "filters depth window groups",
     "groups",
 )
+_POOL_TERMS = tuple(
+    f"{work} {kernel}" for kernel in ("blocked", "planar", "looped") for work in ("in", "out", "out window")
+)
 _RESIZES = ("mode=linear", "mode=cubic", "antialias=1, mode=linear", "antialias=1, mode=cubic")
 _rare = partial(Entry, precisions=FLOAT, share=0.0002)
 ENTRIES = [
@@ -141,7 +144,7 @@ ENTRIES = [
     *(_rare(name, partial(_conv, name), _FILTER_TERMS, share=0.002) for name in ("Conv", "ConvTranspose")),
     _rare("ConvInteger", partial(_conv, "ConvInteger"), _FILTER_TERMS, precisions=("uint8",)),
     _rare("DeformConv", _deformed, _FILTER_TERMS),
-    *(_rare(name, partial(_pool, name), ("out window",), share=0.002) for name in ("MaxPool", "AveragePool", "LpPool")),
+    *(_rare(name, partial(_pool, name), _POOL_TERMS, share=0.002) for name in ("MaxPool", "AveragePool", "LpPool")),
     _rare("MaxUnpool", _unpool),
     _rare(
         "Resize",

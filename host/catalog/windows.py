@@ -12,6 +12,8 @@ from predictor.building import weights
 from predictor.graph import Shape, constant
 
 Pair = tuple[int, int]
+# The side of a pool's window and its stride, with how common they are.
+_POOLS = {(2, 2): 10, (3, 2): 5, (3, 1): 4, (1, 2): 1, (2, 1): 0.5, (5, 1): 1, (9, 1): 0.4, (4, 4): 1, (8, 8): 0.4}
 
 
 def _window(draw: Draw, image: Shape, square: dict[int, float]) -> Pair:
@@ -103,9 +105,7 @@ def _pool(whole: float, operator: str, net: Network, draw: Draw) -> None:
     if draw.chance(whole):
         window, stride, padding = image[1:3], draw.choice(((1, 1), (2, 2), image[1:3])), "valid"
     else:
-        side, step = draw.pick(
-            {(2, 2): 10, (3, 2): 5, (3, 1): 4, (2, 1): 0.5, (5, 1): 1, (9, 1): 0.4, (4, 4): 1, (8, 8): 0.4}
-        )
+        side, step = draw.pick(_POOLS)
         window, stride = ((min(n, image[1]), min(n, image[2])) for n in (side, step))
         padding = draw.choice(("same", "valid"))
     net.apply(operator, draw.feed(net, image), window=window, stride=stride, padding=padding)

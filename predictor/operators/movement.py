@@ -169,9 +169,13 @@ def _transpose(op: Operation) -> Quantities:
     read, written = (sizes[max(sizes)], list(sizes.values())[-1]) if sizes else (1, 1)
     size = prod(shape)
     planes = size / max(inner * read * written, 1)
-    return runs_of(
-        size, inner, axes=len(groups), read=read, written=written, planes=planes, read_alignment=alignment(read)
-    )
+    others = ([each for each in groups if each is not moved] for moved in groups)
+    moves_one_axis = any(rest == sorted(rest) for rest in others)
+    return {
+        **runs_of(size, inner, axes=len(groups), read=read, written=written, planes=planes),
+        "read_alignment": alignment(read),
+        "scattered": not moves_one_axis,
+    }
 
 
 def _gather_shapes(inputs: Operands, options: Options) -> list[Shape]:

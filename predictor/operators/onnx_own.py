@@ -93,13 +93,12 @@ def _attention_shapes(inputs: Operands, options: Options) -> list[Shape]:
 
 def _attention(op: Operation) -> Quantities:
     _, keys, values, (batch, heads, tokens, total) = _attention_shapes(op.inputs, op.options)
-    has_window = max(op.options.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
     return {
         "matrices": batch * heads,
         "rows": tokens,
         "columns": total,
         "depth": keys[3] + values[3],
-        "masked": bool(operand(op.inputs, 3) or op.options.get("is_causal") or has_window),
+        "masked": bool(operand(op.inputs, 3) or op.options.get("is_causal")),
         "capped": bool(op.options.get("softcap")),
     }
 
@@ -109,7 +108,8 @@ def _determinant(op: Operation) -> Quantities:
 
 
 _PRODUCT = matrices.OPERATORS["BATCH_MATMUL"]
-_ATTENTION = "q_num_heads kv_num_heads is_causal scale softcap qk_matmul_output_mode left_window_size right_window_size"
+_ATTENTION = "q_num_heads kv_num_heads is_causal scale softcap qk_matmul_output_mode"
+_WITHOUT_WINDOW = {"left_window_size": -1, "right_window_size": -1}  # runtimes have no kernel for a window yet
 _BLOCKS = "K N block_size"
 
 OPERATORS = {
@@ -124,8 +124,8 @@ OPERATORS = {
     "MeanVarianceNormalization": _plain(attributes="axes epsilon"),
     "GroupNormalization": _plain(quantities=lambda op: along(op.inputs[0].shape, 1), attributes="epsilon num_groups"),
     "RotaryEmbedding": _plain(quantities=_from_axis, attributes="interleaved rotary_embedding_dim"),
-    "Attention": _plain(_attention_shapes, _attention, attributes=_ATTENTION),
-    "EyeLike": _plain(attributes="k"),
+    "Attention": _plain(_attention_shapes, _attention, attributes=_ATTENTION, modes=_WITHOUT_WINDOW),
+    "EyeLike": _plain(attributes="k", only_moves=True),
     "Einsum": _plain(einsum.shapes, einsum.quantities, attributes="equation"),
     "SimplifiedLayerNormalization": _plain(quantities=_from_axis, attributes="axis epsilon"),
     "SkipLayerNormalization": _plain(quantities=_from_axis, attributes="epsilon"),

@@ -10,9 +10,10 @@ from math import prod
 from typing import NamedTuple
 
 from ..graph import Operation, Options, Shape
-from .row import Operands, Operator, Quantities, alignment, given_shape, operand
+from .row import Operands, Operator, Quantities, given_shape, operand
 
 WINDOW = "auto_pad kernel_shape pads strides dilations"
+_CHANNEL_BLOCK = 16  # the widest that a processor has
 
 
 class Placement(NamedTuple):
@@ -100,14 +101,14 @@ def _transpose_conv(op: Operation) -> Quantities:
 
 
 def _pool(op: Operation) -> Quantities:
-    window = op.options["kernel_shape"]
-    return {
-        "window": prod(window),
-        "dilation": prod(op.options.get("dilations", ())),
-        "results": len(op.outputs),
-        "alignment": alignment(op.inputs[0].shape[1]),
-        "counts_padding": bool(op.options.get("ceil_mode") and op.options.get("count_include_pad")),
-    }
+    """ONNX Runtime has three kernels: for channels in blocks, for plain planes, and a loop that can do anything."""
+    window, has_one_result = op.options["kernel_shape"], len(op.outputs) == 1
+    fits_blocks = len(window) == 2 and op.inputs[0].shape[1] % _CHANNEL_BLOCK == 0
+    counts_padding = op.options.get("ceil_mode") and op.options.get("count_include_pad")
+    blocked = fits_blocks and has_one_result and not counts_padding
+    planar = not blocked and has_one_result and not counts_padding and prod(op.options.get("dilations", ())) == 1
+    looped = not blocked and not planar
+    return {"window": prod(window), "results": len(op.outputs), "blocked": blocked, "planar": planar, "looped": looped}
 
 
 def _volume_shapes(inputs: Operands, options: Options) -> list[Shape]:
@@ -153,7 +154,8 @@ def _regions(op: Operation) -> Quantities:
 
 
 def _columns(op: Operation) -> Quantities:
-    return {"lines": op.inputs[0].size / max(op.outputs[0].shape[-1] - op.inputs[2].ints[-1] + 1, 1)}
+    places = placement(op.outputs[0].shape[2:], tuple(op.inputs[2].ints), op.options).sizes
+    return {"lines": op.inputs[0].size / places[-1]}
 
 
 def _columns_shapes(inputs: Operands, options: Options) -> list[Shape]:
