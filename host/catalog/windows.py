@@ -29,7 +29,7 @@ def _window(draw: Draw, image: Shape, square: dict[int, float]) -> Pair:
 
 def _placement(draw: Draw, image: Shape, window: Pair, strided: float) -> dict:
     stride = draw.pick({2: 10, 3: 0.3, 4: 0.7, (1, 2): 0.7, (2, 1): 0.7}) if draw.chance(strided) else 1
-    dilation = draw.choice((2, 2, 3, 4, 6)) if stride == 1 and window != (1, 1) and draw.chance(0.1) else 1
+    dilation = draw.choice((2, 2, 2, 3, 4, 6, 12, 24)) if stride == 1 and window != (1, 1) and draw.chance(0.1) else 1
     fits = all((taps - 1) * dilation < size for taps, size in zip(window, image[1:3]))
     return {"stride": stride, "dilation": dilation, "padding": "valid" if fits and draw.chance(0.3) else "same"}
 
@@ -48,7 +48,8 @@ def _unusual(draw: Draw) -> tuple[Shape, Pair]:
 def _conv(net: Network, draw: Draw) -> None:
     if draw.chance(0.08):  # weights that outgrow the last cache are fetched again for every few rows
         side, depth, filters = draw.size(4, 16), draw.rounded(draw.size(256, 2048)), draw.rounded(draw.size(256, 1024))
-        net.conv(draw.feed(net, (1, side, side, depth)), filters, draw.choice((3, 3, 5, 7)), 1, draw.activation())
+        window, dilation = draw.pick({(3, 1): 5, (5, 1): 1.5, (7, 1): 1.5, (3, draw.size(2, 24)): 2})
+        net.conv(draw.feed(net, (1, side, side, depth)), filters, window, 1, draw.activation(), dilation=dilation)
         return
     if draw.chance(0.14):
         image, window = _unusual(draw)
@@ -143,6 +144,7 @@ def _space_and_depth(operator: str, net: Network, draw: Draw) -> None:
 _CONV_TERMS = (
     "rows:R filters:C depth:K window groups",
     "rows filters:C patch:K groups",
+    "rows filters:C depth taps groups",
     "rows:R filters:C groups",
     "rows filters:C window groups",
     "rows patch groups",

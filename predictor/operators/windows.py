@@ -88,6 +88,7 @@ def _conv(op: Operation) -> Quantities:
     quantities["groups"] = groups
     quantities["filters"] = filters // groups
     quantities["depth"] = depth
+    quantities["taps"] = _taps(op, op.inputs[1].shape[1:3])
     quantities["patch"] = depth * quantities["window"]
     quantities["pointwise"] = quantities["window"] == 1 and quantities["stride"] == 1
     return quantities
@@ -107,7 +108,7 @@ def _inside(size: int, out: int, taps: int, stride: int, dilation: int) -> float
 
 def _taps(op: Operation, window: Shape) -> float:
     """The window without what falls on padding, which plain loops skip."""
-    if op.options.get("padding", "same") == "valid":
+    if op.options.get("padding", "same") == "valid" or window == ONE:
         return window[0] * window[1]
     image, out = op.inputs[0].shape, op.outputs[0].shape
     stride, dilation = op.options.get("stride", ONE), op.options.get("dilation", ONE)
