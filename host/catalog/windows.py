@@ -48,8 +48,8 @@ def _unusual(draw: Draw) -> tuple[Shape, Pair]:
 def _conv(net: Network, draw: Draw) -> None:
     if draw.chance(0.08):  # weights that outgrow the last cache are fetched again for every few rows
         side, depth, filters = draw.size(4, 16), draw.rounded(draw.size(256, 2048)), draw.rounded(draw.size(256, 1024))
-        window, dilation = draw.pick({(3, 1): 5, (5, 1): 1.5, (7, 1): 1.5, (3, draw.size(2, 24)): 2})
-        net.conv(draw.feed(net, (1, side, side, depth)), filters, window, 1, draw.activation(), dilation=dilation)
+        taps, dilation = draw.pick({(3, 1): 5, (5, 1): 1.5, (7, 1): 1.5, (3, draw.size(2, 24)): 2})
+        net.conv(draw.feed(net, (1, side, side, depth)), filters, taps, 1, draw.activation(), dilation=dilation)
         return
     if draw.chance(0.14):
         image, window = _unusual(draw)
