@@ -87,9 +87,13 @@ class Family:
         return in_its_form(graphs[0], draw), *graphs[1:]
 
     def _converted(self, graph: Graph, precision: str) -> Graph:
-        """An operator gets each precision that its entry lists, even one in which `convert` leaves it in float."""
+        """An operator gets each precision that its entry lists, even where `convert` would leave it in float.
+
+        For `dynamic` that is a layer with few weights, which today's quantisers take too.
+        """
         operator = self.entry.operator
-        is_forced = precision in INTEGER_PRECISIONS and precision not in row_named(operator).integer_kernels
+        has_no_kernel = precision in INTEGER_PRECISIONS and precision not in row_named(operator).integer_kernels
+        is_forced = has_no_kernel or precision == "dynamic"
         only = frozenset({operator}) if is_forced and precision in self.entry.precisions else None
         return convert(graph, precision, only) if precision in PRECISIONS else graph
 

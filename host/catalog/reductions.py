@@ -15,6 +15,9 @@ def reduced(draw: Draw, spatial: float) -> tuple[Shape, list[int]]:
     """A shape and some of its axes, which with the chance `spatial` are an image's height and width."""
     if draw.chance(spatial):
         shape, axes = draw.image(), [1, 2]
+    elif draw.chance(0.12):  # a few branches or frames, stacked in order to be combined
+        batch, *rest = draw.shape(ranks=(2, 3, 4))
+        shape, axes = (batch, draw.size(2, 8), *rest), [1]
     else:
         shape = draw.shape(ranks=(2, 3, 3, 3, 4, 4))
         last, any_one = len(shape) - 1, draw.randrange(len(shape))
@@ -92,7 +95,16 @@ def _detection(net: Network, draw: Draw) -> None:
     net.apply("TFLite_Detection_PostProcess", boxes, scores, priors, **options)
 
 
-REDUCTION_TERMS = ("in", "runs inner:C", "runs leftover", "runs", "out:C", "in rank")
+REDUCTION_TERMS = (
+    "in",
+    "runs inner:C",
+    "runs leftover",
+    "runs",
+    "out:C",
+    "in rank",
+    "in along_first",
+    "out along_first",
+)
 _ROW_TERMS = ("runs inner:C", "runs")
 _DETECTION_TERMS = (
     "anchors classes",

@@ -149,7 +149,7 @@ ENTRIES = [
     _rare(
         "Resize",
         _resize,
-        ("out", "lines", "out axes"),
+        ("out", "lines", "out axes", "source_lines channels"),
         precisions=(*FLOAT, *variants_of("float32", *_RESIZES)),
         share=0.003,
     ),

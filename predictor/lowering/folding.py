@@ -5,13 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable, Collection, Optional
 
-from ..building import Value, fixed
+from ..building import Value, fixed, scalar
 from ..graph import NO_ID, Constant, Graph, Operation, Quantization, Tensor
 from ..operators import OPERATORS
 from .draft import Draft, rewrite
 
 LINEAR_LAYERS = frozenset(name for name, row in OPERATORS.items() if row.bias is not None)
 _CLAMPS = {"RELU": "relu", "RELU6": "relu6"}
+# The second operand with which each of these gives its first one back.
+NEUTRAL_OPERANDS = {"ADD": 0, "SUB": 0, "MUL": 1, "DIV": 1}
 
 
 def fold(
@@ -25,6 +27,19 @@ def fold(
     Nothing is folded into the weights of a layer that `is_closed`.
     """
     return rewrite(graph, partial(_fold, linear, clamped, is_closed))
+
+
+def skip_neutral(draft: Draft, op: Operation, operands: list[Any]) -> Optional[list[Value]]:
+    """Drops x + 0, x * 1 and their like."""
+    if op.type not in NEUTRAL_OPERANDS or op.options.get("activation") or op.outputs[0].quantization:
+        return None
+    x, other = _constant_last(op, operands)
+    is_neutral = scalar(other) == NEUTRAL_OPERANDS[op.type] and not other.tensor.constant.origin
+    return [x] if is_neutral and x.id != NO_ID and x.shape == op.outputs[0].shape else None
+
+
+def _constant_last(op: Operation, operands: list[Any]) -> list[Any]:
+    return operands[::-1] if op.type in ("ADD", "MUL") and operands[0].id == NO_ID else operands
 
 
 def with_bias(op: Operation, operands: list[Any]) -> list[Any]:
@@ -56,8 +71,7 @@ def _fold(
 ) -> Optional[list[Value]]:
     if op.type not in ("BATCH_NORM", "ADD", "SUB", "MUL", "DIV", *_CLAMPS):
         return None
-    constant_is_first = op.type in ("ADD", "MUL") and operands[0].id == NO_ID
-    x, *others = operands[::-1] if constant_is_first else operands
+    x, *others = _constant_last(op, operands)
     wrapper = draft.source(x, "REORDER")  # a window operator in a plane-form graph is followed by one
     source = draft.source(wrapper[1][0] if wrapper else x)
     if not source or draft.readers[x.id] != 1 or source[0].options.get("activation"):

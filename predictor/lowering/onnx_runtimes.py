@@ -23,6 +23,7 @@ class OnnxRuntime(NamedTuple):
     chooses_sign: bool = False  # it reads a QUANTIZE and a DEQUANTIZE as one rounding, whatever their sign
     keeps_conversions: bool = False  # it runs each DEQUANTIZE that it cannot merge, even of weights, on every run
     widens_weights_once: bool = False  # as it loads the model, but for those of a dense layer, which it keeps narrow
+    skips_neutral_arithmetic: bool = False  # such as x * 1 and x + 0
     # Whether its predictor was swept with the kernels that today's exports need. One that was not keeps the lowering
     # that its families and its context were fitted under.
     knows_exports: bool = True
@@ -39,6 +40,7 @@ def _onnxruntime(target: Target, plain: OnnxRuntime) -> OnnxRuntime:
         has_overridable_weights=True,
         prefers_unsigned=on_cpu and plain.is_on_x86,
         keeps_conversions=on_cpu,
+        skips_neutral_arithmetic=True,
         loads_quickly=True,
     )
 

@@ -10,7 +10,7 @@ from ..graph import Graph, Operation
 from ..operators import precision
 from ..operators.planar import PLANAR
 from .draft import holds, rewrite
-from .folding import LINEAR_LAYERS, fold
+from .folding import LINEAR_LAYERS, NEUTRAL_OPERANDS, fold, skip_neutral
 from .idioms import IDIOMS, as_one_kernel, recognise
 from .integer_forms import as_run
 from .layouts import with_layout_changes
@@ -53,6 +53,8 @@ def optimized(graph: Graph, runtime: OnnxRuntime, rules: Collection[FusionRule])
         fused = {rule.pattern for rule in rules if rule.verdict == FUSED}
         always = _SWEPT_AS_SPELLED if runtime.knows_exports else ()
         graph = recognise(graph, [name for name in IDIOMS if name in always or spelled(name) in fused])
+        if runtime.knows_exports and runtime.skips_neutral_arithmetic and holds(graph, *NEUTRAL_OPERANDS):
+            graph = rewrite(graph, skip_neutral)
         if holds(graph, *_FOLDING_LAYERS):
             graph = fold(graph, _FOLDING_LAYERS, _FOLDING_LAYERS, partial(_is_closed, runtime))
         if holds(graph, "TRANSPOSE"):

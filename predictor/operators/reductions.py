@@ -35,6 +35,7 @@ def _reduce(op: Operation) -> Quantities:
         "reduced": source.size / max(op.outputs[0].size, 1),
         "axes": groups,
         "along_last": along_last,
+        "along_first": bool(last) and not along_last,
         "spatial": len(source.shape) == 4 and axes == {1, 2},
         "keeps_dims": bool(op.options.get("keep_dims")),
         "alignment": alignment(inner),

@@ -134,7 +134,12 @@ def _transposed_volume(op: Operation) -> Quantities:
 def _resize(op: Operation) -> Quantities:
     old, new = op.inputs[0].shape, op.outputs[0].shape
     resized = [before != after for before, after in zip(old, new)]
-    return {"axes": sum(resized), "along_last": resized[-1], "lines": prod(new[:-1])}
+    return {
+        "axes": sum(resized),
+        "along_last": resized[-1],
+        "lines": prod(new[:-1]),
+        "source_lines": prod(map(min, old[:-1], new[:-1])),  # lines that are enlarged share what was worked out
+    }
 
 
 def _grid_shapes(inputs: Operands, options: Options) -> list[Shape]:
