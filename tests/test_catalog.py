@@ -85,3 +85,11 @@ def test_gathers_are_sampled_with_a_constant_table_and_with_constant_indices():
     draw, gather = Draw(4), next(each for each in families() if each.name == "GATHER/float32")
     ops = [subject(gather.sample(draw)[0], gather.name) for _ in range(40)]
     assert {tuple(tensor.constant is not None for tensor in op.inputs) for op in ops} == {(True, False), (False, True)}
+
+
+def test_dynamic_layers_are_sampled_however_few_their_weights():
+    name, draw = "DEPTHWISE_CONV_2D/dynamic", Draw(0)
+    each = next(each for each in families() if each.name == name)
+    ops = [subject(each.sample(draw)[0], name) for _ in range(100)]
+    assert {family(op) for op in ops} == {name}
+    assert sum(op.inputs[1].size < 500 for op in ops) > 10

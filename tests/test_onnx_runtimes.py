@@ -157,6 +157,17 @@ def test_lowering_has_the_reorders_and_slow_convolutions_of_onnx_runtimes_own_gr
     assert agreeing >= 11
 
 
+@pytest.mark.parametrize("number", [0, 1, 2])
+@pytest.mark.parametrize("step", ["Add(a, k)", "Add(k, a)", "Sub(a, k)", "Sub(k, a)", "Mul(k, a)", "Div(a, k)"])
+def test_arithmetic_that_changes_nothing_is_dropped_where_onnx_runtime_drops_it(tmp_path, step, number):
+    text = f"g (float[4, 64] x) => (float[4, 64] y) {{ a = Sin(x) b = {step} y = Cos(b) }}"
+    model, library = onnx_of(text, k=np.float32([number])), onnxruntime._library()
+    options = library.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    library.InferenceSession(model, options)
+    assert len(lower(read_model(model), ORT).nodes) == len(onnx.load(tmp_path / "saved.onnx").graph.node)
+
+
 def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
     def true_ns(graph):
         kernels = lower(graph, ORT).nodes
