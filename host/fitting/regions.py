@@ -20,7 +20,7 @@ from predictor.operators.row import Quantities
 _FEWEST_IN_REGION = 5
 _THRESHOLDS_TRIED = 24  # for each quantity
 _SPLITS_REFITTED = 2  # of those that look best with the parent's terms
-_SIGNIFICANT_SPLIT = 15.0  # times the remaining variance
+_SIGNIFICANT_SPLIT = 9.0  # times the remaining variance
 _OUTLIER = 0.12  # a larger log error comes from a disturbance, or from another path that a split has yet to find
 _MOST_PASSES = 5
 _ANCHORS = 100
