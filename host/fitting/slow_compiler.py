@@ -40,9 +40,11 @@ from predictor.operators.row import Kind
 _FEWEST_NETWORKS, _MOST_MODELS = 10, 600  # of each role; the fit's time grows with the square of their number
 # A longer chain comes into question only once its first pair is fused, so the search takes several passes. A verdict of
 # fused is final, so each pass asks for a margin of this many standard errors.
-_MARGINS = (2.0, 2.0, 0.0)
+_MARGINS = (2.0, 2.0, 2.0, 2.0, 0.0)
 _VIEWS = "views"  # stands beside the kinds of chain, since a change of shape may be no kernel at all
-_VANISHING_DEVIATION = 0.7  # of the share of a kernel that vanishes, before anything is timed
+# Of the share of a kernel that vanishes, before anything is timed. With a narrower one, the fit may take the pack of a
+# fused chain for an outlier.
+_VANISHING_DEVIATION = 3.0
 
 
 class Chains(NamedTuple):

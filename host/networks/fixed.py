@@ -15,3 +15,13 @@ def idle_graph() -> Graph:
     """As good as nothing: its time is that of the call itself."""
     net = Network()
     return net.graph(net.add(net.input(1, 1), net.input(1, 1)))
+
+
+def views_graph(count: int) -> Graph:
+    """Tiny dense layers with a reshape after each. Its time shows whether a reshape starts a kernel."""
+    net = Network()
+    x = net.input(8, 16)
+    for _ in range(count):
+        rows, columns = x.shape
+        x = net.reshape(net.dense(x, columns), columns, rows)
+    return net.graph(x)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from host.backends.record import Backend
 from host.catalog import Family
 from host.catalog.draw import Draw
 from host.fitting.slow_compiler import kinds_of_chain
-from host.networks.fixed import idle_graph
+from host.networks.fixed import idle_graph, views_graph
 from host.networks.probes import side_by_side
 from host.sweeping.sampler import bytes_needed, most_bytes, work_of
 from host.workspace import Series
@@ -65,7 +66,8 @@ class PackedModels:
             self._retry,
         )
         turns = [turn for pack in packs for turn in (self._network, pack)]
-        self._turns = itertools.chain([lambda: self._pack([[idle_graph()]])], itertools.cycle(turns))
+        first = (partial(self._pack, [[graph]]) for graph in (idle_graph(), views_graph(_CHAIN_COPIES)))
+        self._turns: Iterator[Callable[[], Trial]] = itertools.chain(first, itertools.cycle(turns))
 
     def next(self) -> Trial | None:
         return next(self._turns)() if self._network_shares else None
