@@ -1,7 +1,6 @@
 """Scores predictors of ONNX Runtime and OpenVINO, each from one sweep of this machine.
 
 models   the published ONNX models
-fresh    the .onnx files in the folder of --fresh, as swept and after `sweep --for`
 fusions  ONNX Runtime's detected fusions, against the optimised graphs that it saves
 """
 
@@ -23,9 +22,9 @@ from predictor.fusion import FUSED, UNDECIDED
 from predictor.graph import graph_of
 from scripts.benchmarks.common import options
 from scripts.benchmarks.common.model_files import save
-from scripts.benchmarks.common.scores import COLUMNS, error_cell, figures_of
+from scripts.benchmarks.common.scores import error_cell
 from scripts.benchmarks.common.tables import Table, percent
-from scripts.benchmarks.helpers.study import Study, fresh_models, published_models
+from scripts.benchmarks.helpers.study import Study, published_models
 
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 FEWEST_HITS = {"onnxruntime": 8, "openvino": 7}
@@ -35,9 +34,7 @@ _NO_KERNELS = ("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_predictor(parser, several=True)
-    options.add_fresh(parser)
     options.add_keep(parser, "the measurements")
-    parser.add_argument("--no-for", action="store_true", help="leave out `sweep --for` and its rows")
 
 
 def set_up(args: argparse.Namespace) -> argparse.Namespace:
@@ -74,23 +71,6 @@ def models(args: argparse.Namespace) -> Table:
     for runtime, rows in results.items():
         fewest = FEWEST_HITS[runtime]
         table.require(sum(row.hit for row in rows) >= fewest, f"at least {fewest} hits on {TITLES[runtime]}")
-    return table
-
-
-def fresh(args: argparse.Namespace) -> Table | None:
-    if not args.fresh:
-        say("The part `fresh` is left out, since --fresh names no folder.")
-        return None
-    table = Table(("Runtime", "Method", "Models", *COLUMNS), 2, args.targets)
-    for runtime, predictor in args.predictors.items():
-        members = fresh_models(args.fresh, predictor)
-        study = Study(predictor, members, options.kept_folder(args, runtime))
-        results = {"lathost": study.rows(members)}
-        if not args.no_for:
-            results["lathost with `--for`"] = study.rows(members, study.extended_for(members))
-        model_table(results).show(f"Each fresh model on {TITLES[runtime]}")
-        for method, rows in results.items():
-            table.add(TITLES[runtime], method, len(rows), *figures_of(rows).cells())
     return table
 
 
@@ -144,4 +124,4 @@ def fusions(args: argparse.Namespace) -> Table | None:
     return table
 
 
-PARTS = {"models": models, "fresh": fresh, "fusions": fusions}
+PARTS = {"models": models, "fusions": fusions}
