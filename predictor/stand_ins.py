@@ -40,6 +40,8 @@ def stand_ins(name: str) -> Iterator[str]:
     operator, dtype = operator_in(name), precision_in(name)
     if dtype.endswith(f" ({OF_WEIGHTS})"):
         yield name.partition(" (")[0]
+        if dtype.startswith("int32>"):  # only a bias is stored so, and it is too short for its width to matter
+            yield name.replace("int32>", "int8>")
     elif operator == "CAST" and " " not in dtype:
         pairs = itertools.product(*map(_in_a_cast, dtype.split(">")))
         yield from (f"CAST/{source}>{result}" for source, result in pairs)

@@ -31,6 +31,7 @@ CONSTANTS = {
     **{"signed": np.int8(0), "unsigned": np.uint8(128), "doubles": np.ones((32, 32))},
     **{"w8": np.ones((16, 16, 1, 1), np.int8), "wu8": np.ones((16, 16, 1, 1), np.uint8)},
     **{"m8": np.ones((32, 32), np.int8), "packed": np.ones((32, 1, 16), np.uint8), "scales": (32,)},
+    **{"image8": np.ones((1, 16, 32, 32), np.int8), "image32": np.ones((2, 1, 32, 32), np.int32)},
 }
 
 
@@ -60,7 +61,11 @@ SWEPT = {
     "mean_axis": "y = ReduceMean <axes = [1]> (x)",
     "ceil_mode": f"y = {POOL}, ceil_mode = 1, count_include_pad = 1> (x)",
     "unsigned_weights": qdq(weights="wu8", weights_zero="unsigned"),
+    "asymmetric_weights": qdq(weights_zero="three"),
     "signed_activations": RESIDUAL,
+    "quantised_choice": "a = DequantizeLinear ( image8, s, signed)  b = DequantizeLinear ( image8, s, signed)"
+    "k = Less (x, s)  c = Where (k, a, b)  r = QuantizeLinear (c, s, signed)  y = DequantizeLinear (r, s, signed)",
+    "long_bias": "b = DequantizeLinear ( image32, s)  y = Add (x, b)",
     "weights_only": "f = DequantizeLinear ( m8, s, signed)  y = MatMul (x, f)",
     "qoperator": "q = QuantizeLinear (x, s, signed)  r = QLinearConv (q, s, signed, w8, s, signed, s, signed)"
     "y = DequantizeLinear (r, s, signed)",
@@ -70,7 +75,11 @@ REGION = 'y = Resize <mode = "linear", coordinate_transformation_mode = "tf_crop
 # No sweep has these. Beside each is the operator that ONNX Runtime must be given for it.
 VARIANTS = {
     "a region": (REGION.format(""), "Resize"),
-    "asymmetric weights": (qdq(weights_zero="three"), "Conv"),
+    "signed activations and asymmetric weights": (
+        "q = QuantizeLinear (x, s, signed)  r = QLinearConv (q, s, signed, w8, s, three, s, signed)"
+        "y = DequantizeLinear (r, s, signed)",
+        "QLinearConv",
+    ),
     "float64": ("y = MatMul (x, doubles)", "MatMul"),
 }
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from host.catalog import Family, entries, subject
 from host.catalog.draw import Draw
 from host.catalog.entry import FLOAT, Entry, variants_of
-from host.catalog.forms import UNSIGNED_WEIGHTS
+from host.catalog.forms import ASYMMETRIC_WEIGHTS, UNSIGNED_WEIGHTS
 from host.catalog.planar import read_one_pixel, reorder
 from host.system.errors import UserError
 from host.writers.onnx_file import SPELLINGS
@@ -43,7 +43,10 @@ _OPERATOR_SHARES = {
     "SQUARED_DIFFERENCE": 1e-4,
 }
 # Variants. Most are what onnxruntime.quantization writes when it is asked for another type or for QOperators.
-_LAYER_FORMS = (*variants_of("int8", SIGNED_ACTIVATIONS, UNSIGNED_WEIGHTS), *variants_of("dynamic", UNSIGNED_WEIGHTS))
+_LAYER_FORMS = (
+    *variants_of("int8", SIGNED_ACTIVATIONS, UNSIGNED_WEIGHTS, ASYMMETRIC_WEIGHTS),
+    *variants_of("dynamic", UNSIGNED_WEIGHTS),
+)
 _FORMS = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _LAYER_FORMS),
     "BATCH_MATMUL": variants_of("int8", SIGNED_ACTIVATIONS),

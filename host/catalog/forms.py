@@ -6,14 +6,26 @@ from collections.abc import Callable
 from functools import partial
 
 from host.catalog.draw import Draw
-from predictor.graph import NO_ID, SIGNED, UNSIGNED, Constant, Graph, Node, Operation, Quantization, Tensor, graph_of
+from predictor.graph import (
+    ASYMMETRIC,
+    NO_ID,
+    SIGNED,
+    UNSIGNED,
+    Constant,
+    Graph,
+    Node,
+    Operation,
+    Quantization,
+    Tensor,
+    graph_of,
+)
 from predictor.lowering.quantization import QOPERATOR, in_form
 from predictor.operators import row_of
 from predictor.precision import WEIGHT_SCALE
 from predictor.variants import COMPUTED_WEIGHTS, IN_BLOCKS, OF_WEIGHTS, SIGNED_ACTIVATIONS, as_variant, dequantized
 
 STORED_AS_INT8, STORED_AS_INT4 = "weights stored as int8", "weights stored as int4"
-UNSIGNED_WEIGHTS, FLOAT_OUTPUT = f"{UNSIGNED} weights", "float32 output"
+UNSIGNED_WEIGHTS, ASYMMETRIC_WEIGHTS, FLOAT_OUTPUT = f"{UNSIGNED} weights", f"{ASYMMETRIC} weights", "float32 output"
 BLOCK_SIZES = (32, 32, 64, 128, 256)
 _WEIGHTS = 1  # the position of a layer's weights, and of an embedding's table
 
@@ -76,6 +88,7 @@ _FORMS: dict[str, Callable[[Operation, Draw], Operation]] = {
     STORED_AS_INT8: partial(_stored, "int8"),
     STORED_AS_INT4: partial(_stored, "int4"),
     UNSIGNED_WEIGHTS: lambda op, _: _with_weights(op, in_form(op.inputs[_WEIGHTS], UNSIGNED)),
+    ASYMMETRIC_WEIGHTS: lambda op, _: _with_weights(op, in_form(op.inputs[_WEIGHTS], ASYMMETRIC)),
     FLOAT_OUTPUT: _looked_up_in_float,
     IN_BLOCKS: _in_blocks,
     COMPUTED_WEIGHTS: _computed,

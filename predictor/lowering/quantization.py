@@ -8,7 +8,7 @@ from ..building import Value, fixed
 from ..graph import NO_ID, PAIRED, SIGNED, Graph, Node, Operation, Shape, Tensor, graph_of
 from ..operators import OPERATORS, row_of
 from ..precision import ACTIVATION_SCALES, convert
-from ..variants import as_variant, quantized_source, stored_weights
+from ..variants import as_variant, differences, quantized_source, stored_weights, without_variant
 from .draft import Draft, holds, rewrite
 
 # Between a DEQUANTIZE and a QUANTIZE, these run as one integer kernel. Any other runs in float, as written.
@@ -122,7 +122,8 @@ def _integer(draft: Draft, value: Value, group: _Group, depth: int, may_compute:
             return None
         ids = tuple(index if each and not each.tensor.constant else NO_ID for index, each in enumerate(operands))
         results = tuple(range(len(ids), len(ids) + len(op.outputs)))
-        kernel = convert(graph_of(Node(op.replace(native=op.native or {}), ids, results)), "int8").nodes[-1].op
+        merged = _without_stored_weights(op).replace(native=op.native or {})
+        kernel = convert(graph_of(Node(merged, ids, results)), "int8").nodes[-1].op
         forms = [_operand_form(op, index, each, stored[index]) for index, each in enumerate(inner)]
         # What comes before the kernel passes on the form that reaches it.
         result_form = group.form if may_compute else forms[0]
@@ -135,6 +136,12 @@ def _integer(draft: Draft, value: Value, group: _Group, depth: int, may_compute:
         draft.name = draft.node_of(value).name
         group.done[op] = draft.append(kernel, placed)
     return group.done[op][draft.node_of(value).outputs.index(value.id)]
+
+
+def _without_stored_weights(op: Operation) -> Operation:
+    """An integer kernel reads its constants as they are stored, so they make no variant of it."""
+    stored = set(stored_weights(op, row_of(op).weights))
+    return as_variant(without_variant(op), (each for each in differences(op) if each not in stored))
 
 
 def _with_scales_of(tensor: Any, stored: Optional[Tensor]) -> Any:
