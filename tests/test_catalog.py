@@ -8,7 +8,7 @@ from host.devices import open_device
 from host.networks.stacks import random_stack
 from host.networks.zoo import architecture
 from host.sweeping.sampler import work_of
-from predictor import read_model
+from predictor import Network, read_model
 from predictor.latency import parse_term
 from predictor.operators import ONCE_ONLY, family, quantities
 from predictor.precision import PRECISIONS
@@ -93,3 +93,18 @@ def test_dynamic_layers_are_sampled_however_few_their_weights():
     ops = [subject(each.sample(draw)[0], name) for _ in range(100)]
     assert {family(op) for op in ops} == {name}
     assert sum(op.inputs[1].size < 500 for op in ops) > 10
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "scattered"),
+    [
+        ((1, 8, 4, 6), (0, 2, 3, 1), False),
+        ((1, 8, 4, 6), (0, 2, 1, 3), False),
+        ((1, 8, 1, 4, 6), (2, 0, 3, 4, 1), True),  # though only one axis longer than 1 moves
+        ((2, 8, 4, 6), (2, 3, 0, 1), False),  # neighbours move as one
+    ],
+)
+def test_a_transpose_is_scattered_where_onnx_runtime_takes_its_slow_loop(shape, order, scattered):
+    net = Network()
+    net.transpose(net.input(*shape), *order)
+    assert quantities(net.nodes[-1].op)["scattered"] == scattered

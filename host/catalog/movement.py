@@ -131,7 +131,7 @@ def _slice(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _transpose(net: Network, draw: Draw) -> None:
-    kind = draw.pick({"to planes": 3, "to pixels": 3, "heads": 4, "tokens": 2, "shuffle": 1, "any": 4})
+    kind = draw.pick({"to planes": 3, "to pixels": 3, "heads": 4, "qkv": 2, "tokens": 2, "shuffle": 1, "any": 4})
     batch, height, width, channels = shape = draw.image(high=3e6)
     order = [0, 3, 1, 2]
     if kind == "to pixels":
@@ -143,6 +143,9 @@ def _transpose(net: Network, draw: Draw) -> None:
         )
         if draw.chance(0.4):  # and back
             shape, order = (shape[0], shape[2], shape[1], shape[3]), draw.choice(([0, 2, 1, 3], [0, 1, 3, 2]))
+    elif kind == "qkv":  # queries, keys and values that one layer made
+        shape = (batch, draw.size(8, 1600), draw.choice((1, 2, 3, 3)), draw.size(1, 12), draw.channels(32, 96))
+        order = [2, 0, 3, *draw.choice(((1, 4), (4, 1)))]
     elif kind == "tokens":
         shape, order = (batch, *draw.sample((height * width, channels), 2)), [0, 2, 1]
     elif kind == "shuffle":
@@ -215,7 +218,7 @@ _PAD_TERMS = ("out", *COPY_TERMS, "added", "rows", "rows channels:C", "out rank"
 _SLICE_TERMS = (*COPY_TERMS, "rows")
 _TRANSPOSE_TERMS = (
     *COPY_TERMS,
-    "planes read:C written:C inner",
+    "planes read:C written:C",
     "planes read",
     "planes written",
     "planes",

@@ -154,6 +154,13 @@ def _slice(op: Operation, index: list[Any]) -> Quantities:
     )
 
 
+def _moves_one_axis(order: list[int]) -> bool:
+    """ONNX Runtime has a fast loop only for such an order, and merges neighbours but drops no axis to find one."""
+    merged = [axis for before, axis in zip([None, *order], order) if before != axis - 1]
+    others = ([axis for axis in merged if axis != moved] for moved in merged)
+    return not order or any(rest == sorted(rest) for rest in others)
+
+
 def _transpose(op: Operation) -> Quantities:
     """Axes of one are dropped, and axes that stay neighbours merged, as runtimes do before they copy."""
     shape = op.inputs[0].shape
@@ -169,12 +176,10 @@ def _transpose(op: Operation) -> Quantities:
     read, written = (sizes[max(sizes)], list(sizes.values())[-1]) if sizes else (1, 1)
     size = prod(shape)
     planes = size / max(inner * read * written, 1)
-    others = ([each for each in groups if each is not moved] for moved in groups)
-    moves_one_axis = any(rest == sorted(rest) for rest in others)
     return {
         **runs_of(size, inner, axes=len(groups), read=read, written=written, planes=planes),
         "read_alignment": alignment(read),
-        "scattered": not moves_one_axis,
+        "scattered": not _moves_one_axis([axis % len(shape) for axis in op.inputs[1].ints]),
     }
 
 
