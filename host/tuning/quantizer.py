@@ -29,7 +29,7 @@ class Quantizer:
 
     def __init__(self, data: bytes) -> None:
         with _quietly("read the model"):
-            model = flatbuffer_utils.read_model_from_bytearray(bytearray(data))
+            model = _unpacked(data)
             for code in model.operatorCodes:
                 # Older files have only the deprecated field, and the quantizer reads only the new one.
                 code.builtinCode = max(code.builtinCode, code.deprecatedBuiltinCode)
@@ -83,7 +83,7 @@ class Quantizer:
 
     def restored(self, data: bytes) -> bytes:
         """With the original's names, those of its outputs above all, so that it can take the original's place."""
-        model = flatbuffer_utils.read_model_from_bytearray(bytearray(data))
+        model = _unpacked(data)
         graph = model.subgraphs[0]
         for code in model.operatorCodes:  # older tools read only this field, which the quantizer leaves at 0
             code.deprecatedBuiltinCode = min(code.builtinCode, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
@@ -94,6 +94,11 @@ class Quantizer:
         for index, name in zip(graph.outputs, self._outputs):
             graph.tensors[index].name = name
         return _packed(model)
+
+
+def _unpacked(data: bytes) -> Any:
+    """The library's own annotations do not describe what it reads: a name is bytes, and they call it text."""
+    return flatbuffer_utils.read_model_from_bytearray(bytearray(data))
 
 
 def _packed(model: Any) -> bytes:
