@@ -12,7 +12,7 @@ from host.measuring.rounds import Rounds, Settled, Task
 from host.measuring.targets import backend_on
 from host.networks.fixed import reference_graph
 from host.system.errors import UserError
-from host.workspace.trials import ANY_PACE, MOST_DRIFT, Pace, Round, Trial, same_pace
+from host.workspace.trials import ANY_PACE, MOST_DRIFT, Pace, Round, Trial, latency_of, same_pace
 from protocol import RuntimeOptions
 
 # Slow phases last for seconds. However few the trials, their rounds take this long together.
@@ -85,10 +85,16 @@ class Repeats:
             yield from self._take(retaken, wants_retake)
 
     def clean_rounds(self, trial: Trial) -> list[Round]:
-        def keeps_pace(timed: Round) -> bool:
-            return not self._is_paced or same_pace(timed.reference_ns / self.pace.usual_ns)
-
-        return [each for each in trial.rounds if self.pace.is_clean(each) and keeps_pace(each)]
+        clean = list(filter(self.pace.is_clean, trial.rounds))
+        if not self._is_paced:
+            return clean
+        at_pace = [each for each in clean if same_pace(each.reference_ns / self.pace.usual_ns)]
+        boosted_ns = [self.pace.at_usual_pace(each)[0] for each in clean if each not in at_pace]
+        if not boosted_ns:
+            return at_pace
+        # While the clock is boosted, a disturbance can bring the reference kernel back to its usual time by chance.
+        expected_ns = max(latency_of(boosted_ns), 1)
+        return [each for each in at_pace if same_pace(each.latencies_ns[0] / expected_ns)]
 
     def usable_rounds(self, trial: Trial) -> list[Round]:
         """The clean ones. Where waiting brought none, a small drift of the pace is how the device is now."""
