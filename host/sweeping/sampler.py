@@ -30,9 +30,12 @@ _GIVE_UP_AFTER = 4  # failures of a source that has never run
 # As shares of the budget: a trial dearer than the first is taken less often, and one dearer than the second never.
 _AFFORDABLE = {KERNEL: (1 / 40_000, 1 / 700), NETWORK: (1 / 4000, 1 / 150)}
 _MOST_BYTES = 160 << 20
+# Loading varies up to this multiple of its least time. Blaming that on a tiny kernel's work would rule out large ones.
+_USUAL_LOAD = 1.3
 # The first of a kind are small, since a slow path may take a thousand times as long as a fast one.
 _FIRST_WORK = {KERNEL: 3e6, NETWORK: 1e8}
 _MOST_GROWTH = 30
+_WORTH_LOADS = 3  # a trial that costs no more than loading it this many times is never passed over
 _MOST_TRIES = 50  # at drawing an affordable trial, before the cheapest of them is taken
 _PLENTY_OF_JOBS = 40_000
 
@@ -73,8 +76,8 @@ class Source:
     count: int = 0
     failures: int = 0
     planned_s: float = 0.0
-    least_s: float = 0.0  # what even the smallest trial costs
-    timed_s: float = 0.0  # beyond `least_s`, by all of its trials
+    least_s: float = 0.0  # what even the smallest job costs
+    timed_s: float = 0.0  # beyond what loading any job may cost, by all of its trials
     timed_work: float = 0.0
     largest_work: float = 0.0
 
@@ -83,8 +86,9 @@ class Source:
             return self.family.samples(draw)
         return ((backend.network(draw, self.name),) for _ in itertools.count())
 
-    def cost_s(self, work: float) -> float:
-        return self.least_s + work * self.timed_s / self.timed_work if self.timed_work else self.least_s * 2
+    def cost_s(self, work: float, jobs: int) -> float:
+        loading_s = _USUAL_LOAD * self.least_s * jobs
+        return loading_s + work * self.timed_s / self.timed_work if self.timed_work else loading_s
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Sampler:
         self.minds_computed_shapes = False  # if so, some trials are made part of a model that computes one
         self._most_bytes = most_bytes(memory_bytes)
         self._kernels = [
-            Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s / 2)
+            Source(KERNEL, each.name, each.share**_FOCUS, each, count=counts.get(each.name, 0), least_s=job_s)
             for each in backend.families(precisions)
         ]
         affordable = _FIRST_SHARE * budget_s / job_s / len(self._kernels)
@@ -163,18 +167,19 @@ class Sampler:
 
     def _affordable(self, source: Source) -> Candidate:
         usual_s, most_s = (share * self._budget_s for share in _AFFORDABLE[source.role])
-        usual_s = max(usual_s, 3 * source.least_s)
         if source.role == KERNEL:  # a family with little time does better with many small samples than one large
-            usual_s = max(min(usual_s, source.weight * self._budget_s / 60), 3 * source.least_s)
+            usual_s = min(usual_s, source.weight * self._budget_s / 60)
         most_work = max(_FIRST_WORK[source.role], _MOST_GROWTH * source.largest_work)
         candidates, draw = [], self._draws[source.name]
         for graphs in itertools.islice(source.graphs(draw, self._backend), _MOST_TRIES):
             if self.minds_computed_shapes and draw.chance(_COMPUTED_SHAPES_SHARE):
                 graphs = tuple(map(with_computed_shapes, graphs))
             work = sum(map(work_of, graphs))
-            candidate = Candidate(Trial(source.role, source.name, graphs), source.cost_s(work), source, work)
-            fits = bytes_needed(graphs[0]) <= self._most_bytes and work <= most_work and candidate.cost_s <= most_s
-            if fits and draw.chance(usual_s / candidate.cost_s * self._need(source, candidate.trial)):
+            cost_s = source.cost_s(work, len(graphs))
+            candidate = Candidate(Trial(source.role, source.name, graphs), cost_s, source, work)
+            fits = bytes_needed(graphs[0]) <= self._most_bytes and work <= most_work and cost_s <= most_s
+            worth_s = max(usual_s, _WORTH_LOADS * source.least_s * len(graphs))
+            if fits and draw.chance(worth_s / cost_s * self._need(source, candidate.trial)):
                 return candidate
             candidates.append(candidate)
         return min(candidates, key=lambda each: each.work)
@@ -195,7 +200,8 @@ class Sampler:
             source.failures += 1
             return
         source.planned_s += cost_s - candidate.cost_s
-        source.least_s = min(source.least_s, cost_s)
-        source.timed_s += cost_s - source.least_s
+        jobs = len(candidate.trial.graphs)
+        source.least_s = min(source.least_s, cost_s / jobs)
+        source.timed_s += max(cost_s - _USUAL_LOAD * source.least_s * jobs, 0)
         source.timed_work += candidate.work
         source.largest_work = max(source.largest_work, candidate.work)
