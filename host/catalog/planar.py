@@ -72,8 +72,12 @@ def read_one_pixel(net: Network, x: Value) -> Value:
 
 
 def _reorder(counted: bool, net: Network, draw: Draw) -> None:
-    channels, packs = 4 * draw.typical(2, 12, 300), draw.chance(0.5)
-    reorder(counted, net, draw.image(channels, 3e6), packs)
+    if draw.chance(0.35):  # a segmenter's result: large planes, of a few classes
+        side = draw.choice((8, 32, 32)) * draw.size(2, 10)
+        reorder(counted, net, (1, side, side, 4 * draw.size(2, 20)), packs=False)
+    else:
+        channels, packs = 4 * draw.typical(2, 12, 300), draw.chance(0.6)
+        reorder(counted, net, draw.image(channels, 3e6), packs)
 
 
 def reorder(counted: bool, net: Network, image: Shape, packs: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import gcd, prod
 
 from ..graph import Operation, Options, Shape
 from . import windows
@@ -11,11 +11,19 @@ from .row import Kind, Operands, Operator, Quantities, alignment, runs_of
 # A window operator that falls off the runtime's usual path, and runs on plain NCHW planes, is a family of its own.
 PLANAR = "PLANAR_"
 GATES = {"LSTM": 4, "GRU": 3}
+_PAGE_BYTES = 4096
 
 
 def _reorder(op: Operation) -> Quantities:
     *space, channels = op.outputs[0].shape
-    return {"rows": prod(space), "alignment": alignment(channels), "packs": bool(op.options.get("packs"))}
+    # Planes that lie a whole number of pages apart share one set of the first cache, and push each other out of it.
+    plane_bytes = op.outputs[0].nbytes // max(channels * space[0], 1)
+    return {
+        "rows": prod(space),
+        "alignment": alignment(channels),
+        "packs": bool(op.options.get("packs")),
+        "crowding": channels * gcd(plane_bytes, _PAGE_BYTES) / _PAGE_BYTES,
+    }
 
 
 def _runs(op: Operation, first_inner: int) -> Quantities:
