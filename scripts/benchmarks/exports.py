@@ -73,7 +73,7 @@ def models(args: argparse.Namespace) -> Table:
                 details.add(row.model, format_ms(row.measured_ms), error_cell(row))
             found, what = figures_of(rows), f"{group} on {TITLES[runtime]}"
             table.add(TITLES[runtime], f"{group} ({len(rows)})", *found.cells())
-            table.require(found.hits >= least_hits - 1e-9, f"{least_hits:.0%} hits for {what}")
+            table.require(found.hits >= round(least_hits, 4), f"{least_hits:.0%} hits for {what}")
             table.require(found.mean_error <= most_error, f"a mean error of {most_error:.0%} for {what}")
         details.show(f"Each model on {TITLES[runtime]}")
     return table
