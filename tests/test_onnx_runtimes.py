@@ -18,8 +18,9 @@ from host.fitting.samples import samples_of
 from host.measuring.alone import alone
 from host.models.inputs import file_job
 from host.networks.stacks import random_stack
+from host.sweeping.cut import graphs_of
 from host.sweeping.sampler import work_of
-from host.workspace.trials import KERNEL, Pace, Round, Trial
+from host.workspace.trials import CUT, KERNEL, Pace, Round, Trial
 from host.writers import Unwritable
 from predictor import Network, Predictor, Target, read_model
 from predictor.target import stored_target
@@ -31,6 +32,15 @@ pytest.importorskip("openvino")
 
 RUNTIMES = ("onnxruntime", "openvino")
 ORT = Target(runtime="onnxruntime", model_format="onnx", channel_block=8)
+
+
+def optimised_nodes(model, folder):
+    """Those of the graph that ONNX Runtime really runs."""
+    library = onnxruntime._library()
+    options = library.SessionOptions()
+    options.optimized_model_filepath = str(folder / "saved.onnx")
+    library.InferenceSession(model, options)
+    return onnx.load(folder / "saved.onnx").graph.node
 
 
 @pytest.fixture(scope="module")
@@ -144,12 +154,9 @@ def test_lowering_has_the_reorders_and_slow_convolutions_of_onnx_runtimes_own_gr
         pytest.skip("this build keeps the file's layout")
     stacks = (random_stack(draw, "float32") for _ in range(60))
     graphs = [g for g in stacks if "CONV_2D" in operators(g) and work_of(g) < 3e8]
-    library, agreeing = onnxruntime._library(), 0
+    agreeing = 0
     for model in [block().SerializeToString(), *map(written, graphs[:12])]:
-        options = library.SessionOptions()
-        options.optimized_model_filepath = str(tmp_path / "saved.onnx")
-        library.InferenceSession(model, options)
-        saved = Counter((n.op_type, "nchwc" in n.domain) for n in onnx.load(tmp_path / "saved.onnx").graph.node)
+        saved = Counter((node.op_type, "nchwc" in node.domain) for node in optimised_nodes(model, tmp_path))
         lowered = Counter(operators(lower(read_model(model), target)))
         slow = lowered["PLANAR_CONV_2D"] + lowered["PLANAR_DEPTHWISE_CONV_2D"]
         assert slow == saved["Conv", False] + saved["FusedConv", False]
@@ -161,11 +168,15 @@ def test_lowering_has_the_reorders_and_slow_convolutions_of_onnx_runtimes_own_gr
 @pytest.mark.parametrize("step", ["Add(a, k)", "Add(k, a)", "Sub(a, k)", "Sub(k, a)", "Mul(k, a)", "Div(a, k)"])
 def test_arithmetic_that_changes_nothing_is_dropped_where_onnx_runtime_drops_it(tmp_path, step, number):
     text = f"g (float[4, 64] x) => (float[4, 64] y) {{ a = Sin(x) b = {step} y = Cos(b) }}"
-    model, library = onnx_of(text, k=np.float32([number])), onnxruntime._library()
-    options = library.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
-    library.InferenceSession(model, options)
-    assert len(lower(read_model(model), ORT).nodes) == len(onnx.load(tmp_path / "saved.onnx").graph.node)
+    model = onnx_of(text, k=np.float32([number]))
+    assert len(lower(read_model(model), ORT).nodes) == len(optimised_nodes(model, tmp_path))
+
+
+@pytest.mark.parametrize("operator, options", [("GELU", {}), ("GELU", {"approximate": True}), ("SWISH", {})])
+def test_an_activation_that_is_timed_alone_is_one_kernel_as_it_is_inside_a_model(tmp_path, operator, options):
+    net = Network()
+    model = written(net.graph(net.apply(operator, net.input(4, 64), **options)))
+    assert len(optimised_nodes(model, tmp_path)) == 1
 
 
 def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
@@ -190,6 +201,15 @@ def test_the_call_and_the_reorders_at_the_edges_are_taken_off_a_kernel():
     (sample,) = samples["CONV_2D/float32"]
     assert sample.measured_ms > 0.2
     assert sample.ms == pytest.approx(5 * subject(conv, "CONV_2D/float32").outputs[0].size / 1e6, rel=0.03)
+
+
+def test_a_pool_that_is_cut_from_a_model_is_timed_in_the_layout_that_it_had_there():
+    net, target = Network(), replace(ORT, runtime="openvino", channel_block=0)
+    model = net.graph(net.average_pool(net.conv(net.input(1, 40, 40, 32), 16), 2))
+    (pool,) = (node.op for node in lower(model, target).nodes if "POOL" in node.op.type)
+    graphs = graphs_of(pool, target)
+    trial = Trial(CUT, "AVERAGE_POOL_2D/float32", graphs, [Round((9000, 5000)[: len(graphs)], 1, False, 0)])
+    assert samples_of([trial], Pace.at(1), Predictor(target, {})).keys() == {"AVERAGE_POOL_2D/float32"}
 
 
 def test_an_unknown_runtime_keeps_the_files_layout_unless_it_says_otherwise():

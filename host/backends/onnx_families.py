@@ -96,11 +96,11 @@ class OnnxFamily(Family):
             op, packed = graphs[0].nodes[-1].op, draw.chance(0.85 if self.prefers_pixels else 0.4)
             if kind is Kind.POOL and op.inputs[0].shape[1] == 1:  # ONNX has that as a line, for another kernel
                 op, packed = op.replace(options={**op.options, "line": True}), False
-            return _following(op, packed, True), _following(op, packed, False)
+            return in_layout(op, packed)
         if len(graphs[0].nodes) == 1 and self.entry.operator in _ON_IMAGES and draw.chance(_PLANES_SHARE):
             graphs = (on_planes(graphs[0]),)
         if self.entry.operator == "PRELU" and self.precision == "float32":  # it branches on each value's sign
-            return _following(graphs[0].nodes[-1].op, False, True), _following(graphs[0].nodes[-1].op, False, False)
+            return in_layout(graphs[0].nodes[-1].op, packed=False)
         return graphs
 
 
@@ -134,6 +134,11 @@ def _between_views(op: Operation) -> Graph:
     x = net.input(*(shape if shape[3] <= 3 else (op.inputs[0].size,)), dtype=dtype, quantization=scale)
     x = net.place(op, ((x if x.shape == shape else net.reshape(x, *shape)).id, *[NO_ID] * (len(op.inputs) - 1)))
     return net.graph(net.reshape(x, -1))
+
+
+def in_layout(op: Operation, packed: bool) -> tuple[Graph, Graph]:
+    """The two graphs whose difference in time is that of this operator, on an image in that layout."""
+    return _following(op, packed, True), _following(op, packed, False)
 
 
 def _following(op: Operation, packed: bool, counted: bool) -> Graph:

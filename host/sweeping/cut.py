@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from host.backends.onnx_families import with_and_without
+from host.backends.onnx_families import in_layout, with_and_without
 from host.fitting.samples import TRANSPOSING
 from host.measuring.alone import alone, can_run_alone
 from predictor import Kernel, Target
 from predictor.graph import Graph, Operation, Tensor
 from predictor.lowering import lowering_for
+from predictor.lowering.draft import holds
 from predictor.operators import family, kernel_key, precision, row_of
+from predictor.operators.planar import PLANAR
+from predictor.operators.row import Kind
 from predictor.resolve import MISFITS, reshaped
 from predictor.variants import ATTRIBUTES
 
@@ -42,8 +45,14 @@ def with_edges(ops: list[Operation], target: Target) -> list[Operation]:
     return _distinct([*ops, *(node.op for graph in lowered for node in graph.nodes if family(node.op) == TRANSPOSING)])
 
 
-def graphs_of(op: Operation) -> tuple[Graph, ...]:
-    return with_and_without(op) if family(op) == TRANSPOSING else (alone(op),)
+def graphs_of(op: Operation, target: Target) -> tuple[Graph, ...]:
+    """The kernel alone where that runs as it did in its model, and otherwise two graphs that differ in it."""
+    if family(op) == TRANSPOSING:
+        return with_and_without(op)
+    graph = alone(op)
+    if row_of(op).kind is Kind.POOL and holds(lowering_for(target)(graph), PLANAR + op.type):
+        return in_layout(op, packed=True)
+    return (graph,)
 
 
 def _distinct(ops: Iterable[Operation]) -> list[Operation]:

@@ -46,7 +46,10 @@ def sweep_for(
     own = own_kernels(kernel for graph in graphs for kernel in predictor.predict(graph, partial=True).kernels)
     backend, compiles = backend_of(predictor.target), job_s >= SLOW_LOAD_S
     job_of = partial(compiled_job, backend, job_s) if compiles else backend.job
-    trials = [Trial(CUT, family(op), graphs_of(op)) for op in with_edges(with_neighbours(own), predictor.target)]
+    trials = [
+        Trial(CUT, family(op), graphs_of(op, predictor.target))
+        for op in with_edges(with_neighbours(own), predictor.target)
+    ]
     tasks = [Task.of(trial, job_of, job_s * len(trial.graphs)) for trial in trials]
     budget_s = budget_s or _BUDGET_S * max(len(graphs) / _MODELS_PER_BUDGET, 1)
     stored = _resumed(setup, tasks) or setup.series.begin(budget_s, setup.devices[0].info, is_cuts=True)

@@ -25,11 +25,12 @@ from protocol import Piece
 
 SPELLINGS = {**OPERATORS, **LAYERS, **OWN}
 _SIZED_BY_VALUES = ("NonZero", "Unique", "Compress", "NonMaxSuppression")
+_GELU_OPSET = 20
 
 
 def write(graph: Graph) -> tuple[Piece, ...]:
     graph = as_planes(in_half_precision(graph))
-    file = File(max(SINCE.get(node.op.type, OPSET) for node in graph.nodes))
+    file = File(max(_opset_for(node.op) for node in graph.nodes))
     values = {port.id: Operand(port.name, port.tensor) for port in graph.inputs}
     file.inputs += [_declaration(operand) for operand in values.values()]
     read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
@@ -52,6 +53,10 @@ def write(graph: Graph) -> tuple[Piece, ...]:
     ir_version = IR_VERSION if file.opsets[""] < BLOCKS_OPSET else BLOCKS_IR_VERSION
     head = field(proto.MODEL_IR_VERSION, ir_version) + repeated(proto.MODEL_OPSET, opsets)
     return encode.joined([head, *encode.nested(proto.MODEL_GRAPH, body)])
+
+
+def _opset_for(op: Operation) -> int:
+    return _GELU_OPSET if op.type == "GELU" and op.options.get("approximate") else SINCE.get(op.type, OPSET)
 
 
 def _as_read(made: Operand, tensor: Tensor) -> Operand:

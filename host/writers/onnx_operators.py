@@ -27,10 +27,9 @@ def _gelu(file: File, op: Operation, x: Operand) -> str:
     def by(type: str, value: str | Operand, number: float) -> str:
         return file.add(type, value, file.number(number, x.tensor))
 
-    # Each is in the order in which PyTorch writes it, and in which runtimes recognise it.
-    if op.options.get("approximate"):
-        gate = file.add("Tanh", by("Mul", file.add("Add", x, by("Mul", by("Pow", x, 3), 0.044715)), 0.7978845834732056))
-        return file.add("Mul", by("Mul", x, 0.5), by("Add", gate, 1))
+    if op.options.get("approximate"):  # ONNX Runtime does not recognise its parts where they read a model's input
+        return file.add("Gelu", x, approximate="tanh")
+    # This is the order in which PyTorch writes it, and in which runtimes recognise it.
     return by("Mul", file.add("Mul", x, by("Add", file.add("Erf", by("Div", x, 2**0.5)), 1)), 0.5)
 
 
