@@ -30,9 +30,10 @@ class Effort(NamedTuple):
     fewest: int  # clean rounds
     most: int  # rounds, before the retakes of a trial that has too few clean ones
     shortest_burst_ms: float
+    waits_out_boosts: bool = False  # for a time that is reported as it was measured, and not scaled to the usual pace
 
 
-MODELS = Effort(fewest=6, most=12, shortest_burst_ms=25.0)
+MODELS = Effort(fewest=6, most=12, shortest_burst_ms=25.0, waits_out_boosts=True)
 KERNELS = Effort(fewest=4, most=7, shortest_burst_ms=1.0)
 
 
@@ -86,7 +87,7 @@ class Repeats:
 
     def clean_rounds(self, trial: Trial) -> list[Round]:
         clean = list(filter(self.pace.is_clean, trial.rounds))
-        if not self._is_paced:
+        if not (self._is_paced and self._effort.waits_out_boosts):
             return clean
         at_pace = [each for each in clean if same_pace(each.reference_ns / self.pace.usual_ns)]
         boosted_ns = [self.pace.at_usual_pace(each)[0] for each in clean if each not in at_pace]
@@ -111,7 +112,7 @@ class Repeats:
             yield settled
 
     def _is_unsettled(self, task: Task) -> bool:
-        fewest, most, _ = self._effort
+        fewest, most = self._effort.fewest, self._effort.most
         if len(task.trial.rounds) >= most:
             return False
         times = sorted(each.latencies_ns[0] for each in self.clean_rounds(task.trial))

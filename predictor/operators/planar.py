@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import gcd, prod
+from math import prod
 
 from ..graph import Operation, Options, Shape
 from . import windows
@@ -18,11 +18,12 @@ def _reorder(op: Operation) -> Quantities:
     *space, channels = op.outputs[0].shape
     # Planes that lie a whole number of pages apart share one set of the first cache, and push each other out of it.
     plane_bytes = op.outputs[0].nbytes // max(channels * space[0], 1)
+    are_whole_pages = plane_bytes % _PAGE_BYTES == 0
     return {
         "rows": prod(space),
         "alignment": alignment(channels),
         "packs": bool(op.options.get("packs")),
-        "crowding": channels * gcd(plane_bytes, _PAGE_BYTES) / _PAGE_BYTES,
+        "crowding": channels if are_whole_pages else 0,
     }
 
 
