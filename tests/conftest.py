@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from host import cli
+from host.measuring import repeats
+from host.sweeping import sweep
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +14,15 @@ def _private_settings(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setenv("LATHOST_INTERFACE", "127.0.0.1")
     monkeypatch.delenv("LATHOST_PAIRING_CODE", raising=False)
+
+
+@pytest.fixture
+def at_any_pace(monkeypatch):
+    """For tests of what a command says and stores, which a neighbour that slows this machine must not fail."""
+    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
+    monkeypatch.setattr(repeats, "PATIENCE_S", 2.0)
+    for module in (repeats, sweep):
+        monkeypatch.setattr(module, "MOST_DRIFT", 2.0)
 
 
 @pytest.fixture(scope="session")

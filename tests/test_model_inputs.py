@@ -80,9 +80,8 @@ TOKENS = onnx_of(
 
 
 @pytest.fixture(autouse=True)
-def _briefly_in_a_scratch_folder(tmp_path, monkeypatch):
+def _briefly_in_a_scratch_folder(at_any_pace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
     monkeypatch.setattr(bench, "MODELS", repeats.MODELS._replace(shortest_burst_ms=2.0))
 
 

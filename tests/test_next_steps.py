@@ -14,7 +14,6 @@ from onnx_models import block, onnx_of
 from test_model_inputs import LOOP, NMS
 from trained import small_cnn
 
-from host.measuring import repeats
 from predictor import Network
 
 NORMED = onnx_of(
@@ -36,9 +35,8 @@ FILLED_IN = {"MODEL...": "m.tflite", "SUITE.toml": "suite.toml", "FILE.npz": "tr
 
 
 @pytest.fixture(autouse=True)
-def _in_a_project(swept, swept_onnx, tmp_path, monkeypatch):
+def _in_a_project(swept, swept_onnx, at_any_pace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
     shutil.copytree(swept, tmp_path, dirs_exist_ok=True)
     shutil.copy(swept_onnx / "predictor.json", "ort.json")
     net = Network()

@@ -225,7 +225,7 @@ def test_a_target_stored_before_runtimes_stated_their_layout_keeps_the_one_it_wa
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_a_short_sweep_predicts_extends_and_validates(tmp_path, capsys, runtime):
+def test_a_short_sweep_predicts_extends_and_validates(at_any_pace, tmp_path, capsys, runtime):
     """How near the prediction comes depends on the clock, so test_recorded_accuracy.py bounds that."""
     output, model = tmp_path / "predictor.json", tmp_path / "model.onnx"
     onnx.save(block(), model)

@@ -73,7 +73,7 @@ def test_a_flag_given_as_a_shape_decides_a_branch(flag):
     assert [node.op.type for node in read_model(onnx_of(text), {"use_cache": (flag,)}).nodes] == [["NEG", "EXP"][flag]]
 
 
-def test_a_decoder_is_predicted_and_measured_with_an_empty_and_a_long_cache(swept_onnx, tmp_path, capsys):
+def test_a_decoder_is_predicted_and_measured_with_an_empty_and_a_long_cache(swept_onnx, at_any_pace, tmp_path, capsys):
     model = Path(tmp_path, "decoder.onnx")
     model.write_bytes(decoder())
     times = []

@@ -14,7 +14,6 @@ from trained import model_file
 
 from device_agent.runtimes import openvino
 from host.catalog.draw import Draw
-from host.measuring import repeats
 from host.measuring.alone import alone
 from predictor import Network, Predictor, Target, UnmeasuredError, read_model
 from predictor.graph import NO_ID, Constant, Node, Operation, Quantization, Tensor, graph_of
@@ -89,9 +88,8 @@ def variant(name):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
+def _in_a_scratch_folder(at_any_pace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(repeats, "SHORTEST_SPAN_S", 0.05)
 
 
 def test_a_default_sweep_prices_the_variants_that_exports_use(swept_onnx, capsys):
