@@ -113,5 +113,5 @@ class PackedModels:
     def _large(self, graphs: Iterable[Graph], count: int, most_bytes: float, most_work: float) -> list[Graph]:
         """Accelerators are bought for large models, so ours are often the largest of several that fit the limits."""
         fitting = (each for each in graphs if bytes_needed(each) <= most_bytes and work_of(each) <= most_work)
-        among = self._draw.pick({1: 1, 3: 1, 8: 1})
+        among = self._draw.pick({1: 2, 3: 1, 8: 1})
         return heapq.nlargest(count, itertools.islice(fitting, count * among), key=work_of)
