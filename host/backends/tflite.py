@@ -8,11 +8,14 @@ import numpy as np
 
 from host.backends.record import Backend
 from host.catalog import PRECISION_SHARES, Family, entries
+from host.catalog.draw import Draw
 from host.networks.probes import ProbeSize, probes_of
 from host.networks.stacks import random_stack
 from host.writers import tflite_file
-from predictor import Graph, Target
+from predictor import Graph, Network, Target
+from predictor.graph import NO_ID, Node, Operation, graph_of
 from predictor.operators import is_onnx_only, precision, row_of
+from predictor.precision import convert
 from protocol import Array, Fill
 
 _MAIN = ("float32", "int8")
@@ -44,6 +47,26 @@ PROBES = [
 # Every operator takes microseconds, and the tensors stay within a second-level cache.
 _PROBE_SIZE = ProbeSize(side=32, integer_side=48, channels=32, few_channels=8)
 _NETWORK_SHARES = {**PRECISION_SHARES, "float16": 0.04}
+_AFTER_PRODUCT_SHARE = 0.5  # of the dynamic-range depthwise kernels
+_PRODUCT_DEPTH = 16
+
+
+class TfliteFamily(Family):
+    def sample(self, draw: Draw) -> tuple[Graph, ...]:
+        graphs = super().sample(draw)
+        if self.name == "DEPTHWISE_CONV_2D/dynamic" and draw.chance(_AFTER_PRODUCT_SHARE):
+            return after_a_product(graphs[0].nodes[-1].op)
+        return graphs
+
+
+def after_a_product(op: Operation) -> tuple[Graph, Graph]:
+    """The two graphs whose difference in time is that of this layer, after a dynamic-range 1x1 convolution."""
+    net, (*space, channels) = Network(), op.inputs[0].shape
+    made = net.conv(net.input(*space, _PRODUCT_DEPTH), channels)
+    before = convert(net.graph(made), "dynamic", frozenset({"CONV_2D"}))
+    (read,) = before.outputs
+    layer = Node(op, (read, *[NO_ID] * (len(op.inputs) - 1)), (read + 1,))
+    return graph_of(*before.nodes, layer), before
 
 
 def tflite_backend(target: Target) -> Backend:
@@ -64,7 +87,7 @@ def _families(precisions: Collection[str]) -> list[Family]:
     """Models that only have narrower weights compute in float32."""
     wanted = {*precisions, *(["float32"] if {"float16", "dynamic", "int4"} & {*precisions} else [])}
     own = (entry for entry in entries().values() if not is_onnx_only(entry.operator))
-    every = (Family(entry, name) for entry in own for name in entry.precisions)
+    every = (TfliteFamily(entry, name) for entry in own for name in entry.precisions)
     return [family for family in every if not family.types or wanted.intersection(family.types)]
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from host.backends.onnx_families import in_layout, with_and_without
+from host.backends.tflite import after_a_product
 from host.fitting.samples import TRANSPOSING
 from host.measuring.alone import alone, can_run_alone
 from predictor import Kernel, Target
 from predictor.graph import Graph, Operation, Tensor
 from predictor.lowering import lowering_for
 from predictor.lowering.draft import holds
+from predictor.lowering.neighbours import AFTER_PRODUCT
 from predictor.operators import family, kernel_key, precision, row_of
 from predictor.operators.planar import PLANAR
 from predictor.operators.row import Kind
@@ -50,6 +52,8 @@ def graphs_of(op: Operation, target: Target) -> tuple[Graph, ...]:
     if family(op) == TRANSPOSING:
         return with_and_without(op)
     graph = alone(op)
+    if AFTER_PRODUCT in op.options:
+        return after_a_product(graph.nodes[0].op)
     if row_of(op).kind is Kind.POOL and holds(lowering_for(target)(graph), PLANAR + op.type):
         return in_layout(op, packed=True)
     return (graph,)

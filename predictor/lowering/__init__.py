@@ -9,6 +9,7 @@ from ..fusion import FusionRule
 from ..graph import Graph
 from ..precision import convert
 from ..target import Target
+from .neighbours import with_neighbours_marked
 from .onnx_runtimes import onnx_runtime_of
 
 
@@ -30,10 +31,10 @@ def _for_tflite(
 
         graph = for_tflite(merge_newer_kernels(graph) if knows_exports else graph)
     if precision == "float32" or not knows_exports:
-        return convert(graph, precision)
+        return with_neighbours_marked(convert(graph, precision))
     from .quantizers import for_litert
 
-    return for_litert(graph, precision)
+    return with_neighbours_marked(for_litert(graph, precision))
 
 
 def _for_onnx(

@@ -121,6 +121,7 @@ def _depthwise(op: Operation) -> Quantities:
     quantities["depth"] = op.inputs[0].shape[3]
     quantities["multiplier"] = op.outputs[0].shape[3] // op.inputs[0].shape[3]
     quantities["taps"] = _taps(op, op.inputs[1].shape[1:3])
+    quantities["after_product"] = "after_product" in op.options
     return quantities
 
 
