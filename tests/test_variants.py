@@ -13,6 +13,7 @@ from onnx_models import onnx, onnx_of, written
 from trained import model_file
 
 from device_agent.runtimes import openvino
+from host.backends.onnx_families import onnx_families
 from host.catalog.draw import Draw
 from host.measuring.alone import alone
 from predictor import Network, Predictor, Target, UnmeasuredError, read_model
@@ -92,12 +93,19 @@ def _in_a_scratch_folder(at_any_pace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_default_sweep_prices_the_variants_that_exports_use(swept_onnx, capsys):
+def test_a_default_sweep_prices_the_variants_that_exports_use(monkeypatch, capsys):
     for name, body in SWEPT.items():
         Path(f"{name}.onnx").write_bytes(image_model(body))
-    files = (f"{name}.onnx" for name in SWEPT)
-    rows = json.loads(lathost(capsys, "validate", swept_onnx / "predictor.json", *files, "--json")[1])["models"]
-    # So short a sweep has a handful of kernels of each, and the plain form's price would be off by far more.
+    files = [f"{name}.onnx" for name in SWEPT]
+    # Of the default families, only those of these models' operators are swept, so that each gets enough samples.
+    used = {"CALL", "REORDER", *(node.op.type for file in files for node in lower(read_model(file), ORT).nodes)}
+    monkeypatch.setattr(
+        "host.backends.onnx.onnx_families",
+        lambda *arguments: [each for each in onnx_families(*arguments) if each.entry.operator in used],
+    )
+    assert lathost(capsys, "sweep", "--runtime", "onnxruntime", "--budget", "12s", "--seed", "0")[0] == 0
+    rows = json.loads(lathost(capsys, "validate", "predictor.json", *files, "--json")[1])["models"]
+    # The plain form's price would be off by far more.
     assert [row for row in rows if not 0.15 < row["predicted_ms"] / row["measured_ms"] < 6] == []
 
 
