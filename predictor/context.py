@@ -27,6 +27,8 @@ class Context:
     launch_ms: float = 0.0  # where kernels go through a queue, the time to put one in while earlier ones run
     # Whether only activations push activations out of a cache, and only the rows that a lookup reads count as weights.
     by_kind: bool = False
+    # What other programs push through a shared cache. Weights are lost to that if it is long until they are read again.
+    traffic_bytes_per_ms: float = 0.0
 
 
 def waits_ms(ms: np.ndarray, launch_ms: np.ndarray, bounds: Union[Sequence[int], np.ndarray]) -> np.ndarray:

@@ -78,31 +78,34 @@ class Kernels:
                 ms[rows] = alone * model.scale
         return ms[self._row], spread[self._row]
 
-    def refetched(self, cache_bytes: Sequence[float], by_kind: bool) -> tuple[np.ndarray, np.ndarray]:
+    def refetched(
+        self, ms: np.ndarray, cache_bytes: Sequence[float], context: Context
+    ) -> tuple[np.ndarray, np.ndarray]:
         """For each kernel and cache, the bytes that are in the cache when it runs alone but not in its model.
 
-        Those of its weights come first, and then those of its activations. `by_kind` is the context's.
+        Those of its weights come first, and then those of its activations. `ms` are the kernels' times alone.
         """
-        weights = self.weight_bytes - by_kind * self._unread_bytes
+        weights = self.weight_bytes - context.by_kind * self._unread_bytes
         largest = np.zeros(len(self.absorbed))
         np.maximum.at(largest, self.graph, self.activation_bytes)
         # What each graph cycles through the caches: all of its weights and its largest activations.
         footprint = self.per_graph(weights) + largest - self._repeated_bytes
-        alone = spilled(weights + self.activation_bytes, cache_bytes)
+        own = weights + self.activation_bytes
+        traffic = np.fmax(ms, 0) * context.traffic_bytes_per_ms  # none during a kernel that has no time
 
-        def evicted(cycled: np.ndarray) -> np.ndarray:
-            return np.maximum(spilled(cycled, cache_bytes).take(self.graph, 0) - alone, 0)
+        def evicted(in_model: np.ndarray, alone: np.ndarray) -> np.ndarray:
+            return np.maximum(spilled(in_model, cache_bytes).take(self.graph, 0) - spilled(alone, cache_bytes), 0)
 
-        of_weights = evicted(footprint)
-        of_activations = evicted(_ARENA_PER_LARGEST * largest) if by_kind else of_weights
+        of_weights = evicted(footprint + self.per_graph(traffic), own + traffic)
+        of_activations = evicted(_ARENA_PER_LARGEST * largest, own) if context.by_kind else of_weights
         return of_weights * weights[:, None], of_activations * self.activation_bytes[:, None]
 
     def in_context(self, ms: np.ndarray, context: Context) -> np.ndarray:
         """Times inside the model. The cost of the call itself is shared out, so that they add up to the total."""
-        ms = ms + context.kernel_ms
+        alone_ms, ms = ms, ms + context.kernel_ms
         if context.caches:
             sizes, for_weights, for_activations = np.array(context.caches).T
-            weights, activations = self.refetched(sizes, context.by_kind)
+            weights, activations = self.refetched(alone_ms, sizes, context)
             ms += (weights @ for_weights + activations @ for_activations) / 1e6
         if context.launch_ms:
             known = np.maximum(np.nan_to_num(ms), 0)

@@ -156,7 +156,7 @@ def _cache(value: Any) -> Cache:
 def _context(value: Any) -> Context:
     numbers = dict.fromkeys(("invoke_ms", "interval_base", "interval_per_spread"), _number)
     fields = _fields(value, **numbers, kernel_ms=_signed, caches=_list(_cache))
-    context = Context(**fields, **_present(value, launch_ms=_number, by_kind=_bool))
+    context = Context(**fields, **_present(value, launch_ms=_number, by_kind=_bool, traffic_bytes_per_ms=_number))
     _require(len(context.caches) <= MAX_CACHES, f"has more than {MAX_CACHES} caches")
     return context
 

@@ -39,6 +39,7 @@ def with_every_feature():
     conv = dataclasses.replace(conv, layers=TimedLayers(("filters", "window", "bytes"), ((8, 1, 10, 0.25, 0.5),)))
     kernels = {name: model for name, model in known_predictor().kernels.items() if re.match("(DEP|ADD|RELU).*32", name)}
     context = Context(0.001, -0.002, (Cache(65536, 0.02, 0.03), Cache(110_000, 0.1, 0.0)), 0.03, 2.0, launch_ms=0.1)
+    context = dataclasses.replace(context, traffic_bytes_per_ms=2e6)
     held_out = {"count": 2, "hits": 0.5, "mean_error": 0.1, "pairs_ms": [[1.0, 1.1], [2, 3]]}
     evidence = {"networks": held_out, "swept_s": 9, "temperature_c": [40, 50], "shares": {"ADD/float32": 0.1}}
     evidence |= {"unsupported": ["POW/int8"], "swept_at": "2027-01-01", "memory_bytes": 2**30}

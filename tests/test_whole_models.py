@@ -11,12 +11,15 @@ from simulated import graph_ms
 
 from host import cli
 from host.fitting.adapting import adapt_to_models, adapt_to_sweep
+from host.fitting.context import fit_context
 from host.fitting.priors import fit_from_priors
 from host.fitting.whole_models import Guesses, WholeModelFit
 from host.scoring.latency import score
 from host.workspace import find_series, open_database
 from host.workspace.trials import KERNEL
 from predictor import Network, Predictor, Target, UnmeasuredError
+from predictor.context import Cache, Context
+from predictor.latency import KernelModel, Region
 from protocol import piece_bytes
 from tests.files import write_model
 
@@ -239,3 +242,22 @@ def test_phone_blocks_and_networks_are_predicted_from_a_few(corpus):
     hits, *_ = phones.over_splits("test", phone_data.blocks("pixel6"), 50, 1)[0]
     _, error, *_ = phones.over_splits("test", phone_data.networks()["Pixel_3a_0"], 20, 1)[0]
     assert hits > 0.95 and error < 0.1
+
+
+@pytest.mark.parametrize("traffic", [0, 4e6])
+def test_the_networks_tell_whether_weights_are_lost_from_a_cache_with_time(traffic):
+    def perceptron(draw):
+        net, width = Network(), draw.choice((200, 400, 800))
+        x = net.input(draw.choice((1, 4, 16, 64)), width)
+        for _ in range(draw.randint(2, 12)):
+            x = net.dense(x, width)
+        return net.graph(x)
+
+    dense = KernelModel(("rows channels depth",), Region((0,), (0.02,), 0.02), {})
+    alone = Predictor(Target(), {"FULLY_CONNECTED/float32": dense}, context=Context(0.001))
+    shared = Context(0.001, caches=(Cache(16 << 20, 0.04, 0),), by_kind=True, traffic_bytes_per_ms=traffic)
+    device, draw = replace(alone, context=shared), random.Random(0)
+    graphs = [perceptron(draw) for _ in range(150)]
+    fitted = fit_context(alone, graphs[:100], [each.latency_ms for each in device.predict_many(graphs[:100])])
+    assert fitted.context.traffic_bytes_per_ms == traffic
+    assert scored(fitted, graphs[100:], lambda graph: device.predict(graph).latency_ms).mean_error < 0.02

@@ -38,15 +38,23 @@ function predict({ format, version, kernels: models, context }, { kernels, repea
   const weights = (q) => q.weight_bytes - (context.by_kind ? q.unread_bytes ?? 0 : 0);
   const footprint = sum(kernels.map((k) => weights(k.quantities))) - repeated_weight_bytes + largest;
   const spilled = (bytes, cache) => clamp(Math.log2(Math.max(bytes, 1) / cache.bytes) + 0.5);
-  let launched = 0, finished = 0, weightedSpread = 0;
-  const kernel_ms = kernels.map(({ family, quantities: q }) => {
+  const timed = kernels.map(({ family, quantities: q }) => {
     if (!Object.hasOwn(models, family)) throw new Error(`${family} was not measured`);
     const { ms, spread } = alone(models[family], q);
-    const evicted = (cycled, cache) => Math.max(spilled(cycled, cache) - spilled(weights(q) + q.activation_bytes, cache), 0);
-    const refill = (cache) =>
-      evicted(footprint, cache) * cache.weight_ns_per_byte * weights(q) +
-      evicted(context.by_kind ? 2 * largest : footprint, cache) * cache.activation_ns_per_byte * q.activation_bytes;
-    const inside = ms * models[family].scale + context.kernel_ms + sum(context.caches.map(refill)) / 1e6;
+    const scaled = ms * models[family].scale;
+    return { q, scaled, spread, traffic: scaled * (context.traffic_bytes_per_ms ?? 0) };
+  });
+  const cycled = footprint + sum(timed.map((k) => k.traffic));
+  const evicted = (inModel, own, cache) => Math.max(spilled(inModel, cache) - spilled(own, cache), 0);
+  let launched = 0, finished = 0, weightedSpread = 0;
+  const kernel_ms = timed.map(({ q, scaled, spread, traffic }) => {
+    const own = weights(q) + q.activation_bytes;
+    const refill = (cache) => {
+      const ofWeights = evicted(cycled, own + traffic, cache);
+      const ofActivations = context.by_kind ? evicted(2 * largest, own, cache) : ofWeights;
+      return ofWeights * cache.weight_ns_per_byte * weights(q) + ofActivations * cache.activation_ns_per_byte * q.activation_bytes;
+    };
+    const inside = scaled + context.kernel_ms + sum(context.caches.map(refill)) / 1e6;
     if (inside > 0) launched += context.launch_ms ?? 0;
     const wait = Math.max(launched - finished, 0);
     finished += wait + Math.max(inside, 0);

@@ -158,7 +158,7 @@ def _by_kind(name: str, part: Part) -> Iterator[Part]:
 def _slowed(context: Context, factor: float, call_ms: float) -> Context:
     caches = tuple(Cache(size, *(significant(ns * factor) for ns in costs)) for size, *costs in context.caches)
     kernel_ms, launch_ms = significant(context.kernel_ms * factor), significant(context.launch_ms * factor)
-    return Context(significant(call_ms), kernel_ms, caches, launch_ms=launch_ms, by_kind=context.by_kind)
+    return replace(context, invoke_ms=significant(call_ms), kernel_ms=kernel_ms, caches=caches, launch_ms=launch_ms)
 
 
 def adapt_to_sweep(base: Predictor, own: Predictor, series: Series) -> Predictor:

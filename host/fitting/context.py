@@ -18,6 +18,8 @@ from predictor.latency import KernelModel
 from predictor.operators import precision_in
 
 _CACHE_BYTES = [32 << 10 << step for step in range(12)]  # 32 KiB to 64 MiB
+# From a board that does nothing else, to a server whose last cache is shared with other machines.
+_TRAFFIC_BYTES_PER_MS = (0, 4e6, 16e6)
 _FEWEST_NETWORKS = 10
 # How far the time of a family, and that of all families of one precision, is expected to move.
 _FAMILY_DEVIATION, _PRECISION_DEVIATION = 0.15, 0.05
@@ -53,10 +55,16 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
         *({("start", name): _OWN_START_DEVIATION} for name in members),
     ]
     groups["starts"] = guesses((each * call_ms for each in starting), start_effects, are_signed=True)
-    for what, sizes in zip(("weights", "activations"), kernels.refetched(_CACHE_BYTES, by_kind=True)):
-        effects = ({("caches", what): 1.0, ("cache", what, size): 1.0} for size in _CACHE_BYTES)
-        groups[what] = guesses(sizes.T * cache_ns / 1e6, effects)
-    fit = WholeModelFit(groups, measured_ms)
+
+    def fitted_in(context: Context) -> WholeModelFit:
+        refetching = {}
+        for what, sizes in zip(("weights", "activations"), kernels.refetched(ms, _CACHE_BYTES, context)):
+            effects = ({("caches", what): 1.0, ("cache", what, size): 1.0} for size in _CACHE_BYTES)
+            refetching[what] = guesses(sizes.T * cache_ns / 1e6, effects)
+        return WholeModelFit({**groups, **refetching}, measured_ms)
+
+    contexts = [Context(by_kind=True, traffic_bytes_per_ms=each) for each in _TRAFFIC_BYTES_PER_MS]
+    context, fit = min(zip(contexts, map(fitted_in, contexts)), key=lambda pair: pair[1].misfit)
 
     kernel_ms, *starts_ms = (call_ms * fit.factors("starts")).tolist()
     models = dict(alone.kernels)
@@ -64,11 +72,11 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
         factor = fit.factors(name).item()
         models[name] = replace(_started_later(models[name], start_ms * 1e6 / factor), scale=round(factor, 3))
     costs = (map(significant, cache_ns * fit.factors(what)) for what in ("weights", "activations"))
-    context = Context(
+    context = replace(
+        context,
         invoke_ms=significant(call_ms * fit.factors("call").item()),
         kernel_ms=significant(kernel_ms),
         caches=tuple(map(Cache, _CACHE_BYTES, *costs)),
-        by_kind=True,
     )
     return calibrated(replace(alone, kernels=models, context=context), kernels, fit)
 

@@ -70,6 +70,11 @@ class WholeModelFit:
     def _fitted_ms(self) -> np.ndarray:
         return self._parts_ms @ self._solution.factors
 
+    @property
+    def misfit(self) -> float:
+        """The mean size of its log errors on the models that it was fitted to."""
+        return float(np.abs(np.log(np.maximum(self._fitted_ms, 1e-300) / self.measured_ms)).mean())
+
     @cached_property
     def held_out(self) -> list[tuple[float, float]]:
         """Each row's measured time, and that of a fit which did not see the row. Empty for a single row."""
