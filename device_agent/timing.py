@@ -62,7 +62,7 @@ def _measure(job: Job, runtime: Runtime, options: RuntimeOptions, config: Config
     baseline_bytes = _reset_peak_memory() if job.want_memory else None
     content = values.join(job.model, uploads)
     started = perf_counter_ns()
-    model = runtime.load(content, job.signature, options, config)
+    model = (runtime.load_once if job.comes_again else runtime.load)(content, job.signature, options, config)
     load_ns = perf_counter_ns() - started
     if job.ports_only:
         return {"ports": None if isinstance(model, Reported) else _ports(model)}

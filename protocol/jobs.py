@@ -102,6 +102,8 @@ class Job:
     # What the model needs beyond its own bytes, if the host knows: a device without that much free skips the job.
     activation_bytes: int = 0
     ports_only: bool = False  # load the model and return its ports, without running it
+    # The model is small and will be sent again, so a runtime that compiles may keep it. `load_ns` then says nothing.
+    comes_again: bool = False
 
     def pieces(self) -> Iterator[Piece]:
         yield from self.model

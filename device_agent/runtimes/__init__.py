@@ -74,6 +74,11 @@ class Runtime(Protocol):
         self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config
     ) -> Model | Reported: ...
 
+    def load_once(
+        self, model: bytes, signature: str | None, options: RuntimeOptions, config: Config
+    ) -> Model | Reported:
+        """As `load`, but it may return the model that it made earlier from the same arguments."""
+
     def explain(self, message: str) -> str:
         """The library's error in words that a user can act on."""
 
@@ -114,7 +119,7 @@ def find(name: str) -> Runtime:
         return require(module.describe(config))
 
     usual = {"probe": probe, "explain": str, "install_command": lambda: "python -m device_agent --check"}
-    return cast(Runtime, SimpleNamespace(**{**usual, **vars(module)}))
+    return cast(Runtime, SimpleNamespace(**{**usual, "load_once": module.load, **vars(module)}))
 
 
 @functools.lru_cache(maxsize=None)

@@ -20,6 +20,8 @@ _CAUSES = {
     r"No conversion rule found for operations: (.*)": r"the model uses \1, which this runtime does not have",
     r"Unable to read the model|can't be parsed|Error during import of ONNX": DAMAGED,
 }
+_MOST_KEPT = 256  # enough for all of a sweep's fusion probes, which take turns
+_kept: dict[tuple, OpenvinoModel] = {}  # the one that was used longest ago comes first
 
 
 def describe(config: Config) -> RuntimeInfo | None:
@@ -51,6 +53,15 @@ def load(model: bytes, signature: str | None, options: RuntimeOptions, config: C
         properties.update(INFERENCE_PRECISION_HINT="f32", ENABLE_CPU_PINNING="NO")
         properties.update(NUM_STREAMS="1", INFERENCE_NUM_THREADS=str(options.threads))
     return OpenvinoModel(_core().read_model(model), device, properties)
+
+
+def load_once(model: bytes, signature: str | None, options: RuntimeOptions, config: Config) -> OpenvinoModel:
+    """Compiling even the smallest model takes many times as long as timing it. An idle model uses no processor."""
+    key = model, signature, repr(options)
+    _kept[key] = _kept.pop(key) if key in _kept else load(model, signature, options, config)
+    if len(_kept) > _MOST_KEPT:
+        del _kept[next(iter(_kept))]
+    return _kept[key]
 
 
 def explain(message: str) -> str:
@@ -92,20 +103,27 @@ class OpenvinoModel:
             for port in model.inputs
         ]
         self.invoke: Any = None
+        self._shapes: list[tuple[int, ...]] | None = None  # for which it is compiled
 
     def set_inputs(self, values: Sequence[np.ndarray]) -> None:
-        library, model = _library(), self._model
-        if model.is_dynamic() or any(value.shape != port.shape for value, port in zip(values, self.inputs)):
-            model.reshape({index: library.PartialShape(list(value.shape)) for index, value in enumerate(values)})
-        self._compiled = _core().compile_model(model, self._device, self._properties)
-        self._request = request = self._compiled.create_infer_request()
-        for tensor, value in zip(request.input_tensors, values):
+        # On a GPU the request no longer holds tensors that the host can write, so there it is made anew.
+        if self._device != "CPU" or [value.shape for value in values] != self._shapes:
+            self._compile(values)
+        for tensor, value in zip(self._request.input_tensors, values):
             if value.dtype.kind == "S":
                 tensor.bytes_data = value
             else:
                 tensor.data[...] = value
         if self._device.startswith("GPU"):
             self._move_to_device()
+
+    def _compile(self, values: Sequence[np.ndarray]) -> None:
+        library, model = _library(), self._model
+        self._shapes = [value.shape for value in values]
+        if model.is_dynamic() or any(value.shape != port.shape for value, port in zip(values, self.inputs)):
+            model.reshape({index: library.PartialShape(list(value.shape)) for index, value in enumerate(values)})
+        self._compiled = _core().compile_model(model, self._device, self._properties)
+        self._request = request = self._compiled.create_infer_request()
         # Both return when the device has finished. The public `infer` would copy the outputs.
         native = library._pyopenvino.InferRequest
         on_cpu = self._device == "CPU"

@@ -9,7 +9,7 @@ import itertools
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Generic, NamedTuple, TypeVar
 
@@ -62,7 +62,8 @@ class Settled(NamedTuple):
 class Rounds:
     def __init__(self, reference: Job | None, job_s: float = 0.0, assumed_ns: int = 1) -> None:
         """`job_s` is what a small job costs. Without a reference kernel that runs, its time is `assumed_ns`."""
-        self._reference, self._job_s, self._assumed_ns = reference, job_s, assumed_ns
+        self._reference = reference and replace(reference, comes_again=True)
+        self._reference_s, self._assumed_ns = job_s, assumed_ns
         self._random = random.Random(0)
         self.references_ns: list[int] = []
         self.spent_s = 0.0  # of the device's time
@@ -88,23 +89,27 @@ class Rounds:
         for number, task in enumerate(self._random.sample(tasks, len(tasks)), 1):
             layout.append(task)
             since_s += task.cost_s
-            is_due = since_s > max(_REFERENCE_EVERY_S, self._job_s / _REFERENCE_SHARE)
+            is_due = since_s > max(_REFERENCE_EVERY_S, self._reference_s / _REFERENCE_SHARE)
             if reference and (is_due or number == len(tasks)):
                 layout.append(None)
                 since_s = 0.0
         jobs = [job for task in layout for job in (task.jobs if task else reference)]
-        return Batch(jobs, layout, sum(task.cost_s if task else self._job_s for task in layout))
+        return Batch(jobs, layout, sum(task.cost_s if task else self._reference_s for task in layout))
 
     def settle(self, batch: Batch[T], results: Sequence[Result]) -> Settled:
         """Gives each trial its round, marked with the slower of the reference kernel's times around it."""
         self.spent_s += sum(result.total_ns for result in results) / 1e9
         stream = iter(results)
         grouped = [list(itertools.islice(stream, len(task.jobs) if task else 1)) for task in batch.layout]
-        marks = [
-            (index, burst_latency(group[0].samples_ns))
+        references = {
+            index: group[0]
             for index, (task, group) in enumerate(zip(batch.layout, grouped))
             if task is None and group[0].samples_ns
-        ] or [(-1, self.references_ns[-1] if self.references_ns else self._assumed_ns)]
+        }
+        # It is far cheaper where the runtime keeps it loaded, and can then be timed more often.
+        self._reference_s = min([self._reference_s, *(result.total_ns / 1e9 for result in references.values())])
+        marks = [(index, burst_latency(result.samples_ns)) for index, result in references.items()]
+        marks = marks or [(-1, self.references_ns[-1] if self.references_ns else self._assumed_ns)]
         edges = [(-1, marks[0][1]), *marks, (len(grouped), marks[-1][1])]
         outcomes = []
         for (start, before_ns), (end, after_ns) in itertools.pairwise(edges):

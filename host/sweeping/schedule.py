@@ -28,7 +28,9 @@ _AGREEMENT = 0.04  # between a trial's two best rounds
 _PROBE_SHARE = 0.08  # of the budget, at most
 # Noise comes in phases of seconds, so a trial's rounds are this far apart where the budget allows.
 _GAP_S = (3.0, 12.0)
-_LONGEST_JOB_S = 15.0  # or a thirtieth of the budget; past it, a job is taken to hang
+# A job is taken to hang after the longest of these: seconds, a share of the budget, and a number of small jobs.
+# The agent tries it twice, so each hang costs double that.
+_HANG_S, _HANG_SHARE, _HANG_JOBS = 4.0, 1 / 75, 150
 _TIMER_NS = 200  # two rounds that differ by less agree, however quick the kernel
 _FEWEST_PROBE_ROUNDS = 8  # that can give a verdict
 _NETWORK_BURST_MS, _MOST_NETWORK_RUNS = 5.0, 200
@@ -61,6 +63,8 @@ class Schedule:
         self._fresh, self._learn, self._backend = fresh, learn, backend
         self._budget_s, self._job_s = budget_s, job_s
         self._probes, self._probe_s = deque(probes), 0.0
+        # A round of a probe is four jobs, one of which is an idle call that costs next to nothing.
+        self._probe_round_s = 3 * job_s
         self._rounds = Rounds(backend.job(reference_graph()), job_s)
         self._pending: list[tuple[float, int, ScheduledTask]] = []  # repeats, as a heap by when each is due
         self._pending_s = 0.0
@@ -97,8 +101,7 @@ class Schedule:
     def _next_candidate(self) -> Candidate | None:
         if not self._probes or self._probe_s >= _PROBE_SHARE * self._budget_s:
             return self._fresh()
-        # A round of a probe is four jobs, one of which is an idle call that costs next to nothing.
-        self._probe_s += _FEWEST_PROBE_ROUNDS * 3 * self._job_s
+        self._probe_s += 3 * self._job_s + (_FEWEST_PROBE_ROUNDS - 1) * self._probe_round_s
         return Candidate(self._probes.popleft(), 4 * self._job_s)
 
     def _job(self, role: str, graph: Graph) -> Job:
@@ -106,7 +109,8 @@ class Schedule:
         job = backend.job(graph, _NETWORK_BURST_MS, _MOST_NETWORK_RUNS) if role == NETWORK else backend.job(graph)
         # Where a job warms up at all, it may do so for a tenth of the time that loading it takes, up to 2 ms.
         warmup_ms = job.warmup_ms and max(job.warmup_ms, min(100 * self._job_s, 2.0))
-        return replace(job, warmup_ms=warmup_ms, timeout_s=max(_LONGEST_JOB_S, self._budget_s / 30))
+        timeout_s = max(_HANG_S, _HANG_SHARE * self._budget_s, _HANG_JOBS * self._job_s)
+        return replace(job, warmup_ms=warmup_ms, timeout_s=timeout_s, comes_again=role == PROBE)
 
     def settle(self, batch: Batch[ScheduledTask], results: Sequence[Result], now_s: float) -> Settled:
         """Gives each trial its round, and queues those that need another."""
@@ -115,6 +119,8 @@ class Schedule:
         for task in filter(None, batch.layout):
             if task.trial.id is None:
                 self._learn(task.candidate, None if task.error else task.cost_s)
+            elif task.trial.role == PROBE:  # later rounds are cheaper where the runtime keeps their models
+                self._probe_round_s = min(self._probe_round_s, task.cost_s)
             if not task.error and self._needs_round(task.trial):
                 gap_s = 0 if task.trial.role == PROBE else self._random.uniform(*_GAP_S) * min(self._budget_s / 100, 1)
                 heapq.heappush(self._pending, (now_s + gap_s, next(self._order), task))
