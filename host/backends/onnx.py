@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from functools import partial
 
-from host.backends.onnx_families import network_shares, onnx_families
+from host.backends.onnx_families import in_layout, network_shares, onnx_families, with_and_without
 from host.backends.record import Backend
 from host.catalog.draw import Draw
 from host.networks.probes import Probe, ProbeSize, probes_of
 from host.networks.stacks import random_stack
 from host.writers import onnx_file
 from predictor import Graph, Target
+from predictor.lowering import lowering_for
+from predictor.lowering.draft import holds
 from predictor.lowering.onnx_runtimes import onnx_runtime_of
 from predictor.lowering.quantizers import for_onnx_runtime
+from predictor.operators import row_of
+from predictor.operators.planar import PLANAR
+from predictor.operators.row import Kind
 
 _CONVOLUTIONS = "conv, padded depthwise"
 PROBES = [
@@ -50,6 +55,15 @@ def _network(draw: Draw, precision: str) -> Graph:
     return random_stack(draw, form, for_onnx=True, quantize=for_onnx_runtime)
 
 
+def _in_place(target: Target, alone: Graph) -> tuple[Graph, ...]:
+    op = alone.nodes[0].op
+    if op.type == "REORDER":
+        return with_and_without(op)
+    if row_of(op).kind is Kind.POOL and holds(lowering_for(target)(alone), PLANAR + op.type):
+        return in_layout(op, packed=True)
+    return (alone,)
+
+
 def onnx_backend(target: Target) -> Backend:
     runtime = onnx_runtime_of(target)
     return Backend(
@@ -60,6 +74,7 @@ def onnx_backend(target: Target) -> Backend:
         network=_network,
         probes=PROBES,
         probe_size=_MANY_SMALL if runtime.loads_quickly else _ONE_LARGE,
+        in_place=partial(_in_place, target),
         # These runtimes plan their memory in the second run, and are 5 to 20% slow for two more.
         warmup_runs=3,
         warmup_ms=0.2,

@@ -22,6 +22,9 @@ class Backend:
     network: Callable[[Draw, str], Graph]  # a random one in a precision, as the runtime's usual tools would write it
     probes: Sequence[Probe]  # those that decide most come first, since a short sweep may not reach the end
     probe_size: ProbeSize
+    # Takes a model of one kernel that was cut from a user's. If that would not run as it did there, it gives two graphs
+    # whose difference in time is the kernel's.
+    in_place: Callable[[Graph], tuple[Graph, ...]]
     warmup_runs: int = 0
     warmup_ms: float = 0.0
     inputs: Callable[[Graph], dict[str, Array]] = lambda _: {}  # where the agent's own made-up values will not do

@@ -15,6 +15,7 @@ from host.writers import tflite_file
 from predictor import Graph, Network, Target
 from predictor.graph import NO_ID, Node, Operation, graph_of
 from predictor.operators import is_onnx_only, precision, row_of
+from predictor.operators.windows import AFTER_PRODUCT
 from predictor.precision import convert
 from protocol import Array, Fill
 
@@ -55,11 +56,11 @@ class TfliteFamily(Family):
     def sample(self, draw: Draw) -> tuple[Graph, ...]:
         graphs = super().sample(draw)
         if self.name == "DEPTHWISE_CONV_2D/dynamic" and draw.chance(_AFTER_PRODUCT_SHARE):
-            return after_a_product(graphs[0].nodes[-1].op)
+            return _after_a_product(graphs[0].nodes[-1].op)
         return graphs
 
 
-def after_a_product(op: Operation) -> tuple[Graph, Graph]:
+def _after_a_product(op: Operation) -> tuple[Graph, Graph]:
     """The two graphs whose difference in time is that of this layer, after a dynamic-range 1x1 convolution."""
     net, (*space, channels) = Network(), op.inputs[0].shape
     made = net.conv(net.input(*space, _PRODUCT_DEPTH), channels)
@@ -67,6 +68,11 @@ def after_a_product(op: Operation) -> tuple[Graph, Graph]:
     (read,) = before.outputs
     layer = Node(op, (read, *[NO_ID] * (len(op.inputs) - 1)), (read + 1,))
     return graph_of(*before.nodes, layer), before
+
+
+def _in_place(alone: Graph) -> tuple[Graph, ...]:
+    op = alone.nodes[0].op
+    return _after_a_product(op) if AFTER_PRODUCT in op.options else (alone,)
 
 
 def tflite_backend(target: Target) -> Backend:
@@ -78,6 +84,7 @@ def tflite_backend(target: Target) -> Backend:
         network=random_stack,
         probes=PROBES,
         probe_size=_PROBE_SIZE,
+        in_place=_in_place,
         inputs=_inputs,
         may_mind_computed_shapes=True,
     )

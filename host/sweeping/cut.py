@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from host.backends.onnx_families import in_layout, with_and_without
-from host.backends.tflite import after_a_product
+from host.backends import backend_of
 from host.fitting.samples import TRANSPOSING
 from host.measuring.alone import alone, can_run_alone
 from predictor import Kernel, Target
 from predictor.graph import Graph, Operation, Tensor
 from predictor.lowering import lowering_for
-from predictor.lowering.draft import holds
-from predictor.lowering.neighbours import AFTER_PRODUCT
 from predictor.operators import family, kernel_key, precision, row_of
-from predictor.operators.planar import PLANAR
-from predictor.operators.row import Kind
 from predictor.resolve import MISFITS, reshaped
 from predictor.variants import ATTRIBUTES
 
@@ -49,14 +44,7 @@ def with_edges(ops: list[Operation], target: Target) -> list[Operation]:
 
 def graphs_of(op: Operation, target: Target) -> tuple[Graph, ...]:
     """The kernel alone where that runs as it did in its model, and otherwise two graphs that differ in it."""
-    if family(op) == TRANSPOSING:
-        return with_and_without(op)
-    graph = alone(op)
-    if AFTER_PRODUCT in op.options:
-        return after_a_product(graph.nodes[0].op)
-    if row_of(op).kind is Kind.POOL and holds(lowering_for(target)(graph), PLANAR + op.type):
-        return in_layout(op, packed=True)
-    return (graph,)
+    return backend_of(target).in_place(alone(op))
 
 
 def _distinct(ops: Iterable[Operation]) -> list[Operation]:

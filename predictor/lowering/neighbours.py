@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from ..graph import Graph, Node, Operation
 from ..operators import precision
+from ..operators.windows import AFTER_PRODUCT
 
-# A dynamic-range depthwise layer runs outside XNNPACK. On x86 it takes three times as long straight after XNNPACK's
-# dynamic-range 1x1 convolution as it does alone. A sweep times it both ways, so other processors get their own figures.
-AFTER_PRODUCT = "after_product"
-# These do no arithmetic of their own in between, so they do not end that.
+# These do no arithmetic of their own, so the kernel before them still counts.
 _PASSED_OVER = ("PAD", "RESHAPE", "RELU", "RELU6")
 
 
 def with_neighbours_marked(graph: Graph) -> Graph:
+    """A dynamic-range depthwise layer runs outside XNNPACK.
+
+    On x86 it takes three times as long straight after XNNPACK's dynamic-range 1x1 convolution as it does alone. A sweep
+    times it both ways, so other processors get their own figures.
+    """
     nodes = graph.nodes
     depthwise = [index for index, node in enumerate(nodes) if node.op.type == "DEPTHWISE_CONV_2D"]
     marked = {

@@ -8,6 +8,7 @@ from ..graph import Operation, Options, Shape
 from .row import Kind, Operands, Operator, Quantities, activation, alignment, given_shape, operand, runs_of
 
 ONE = (1, 1)
+AFTER_PRODUCT = "after_product"  # an option that `lowering/neighbours.py` gives a depthwise layer
 
 
 def _slide(image: Shape, window: Shape, options: Options, channels: int) -> list[Shape]:
@@ -121,7 +122,7 @@ def _depthwise(op: Operation) -> Quantities:
     quantities["depth"] = op.inputs[0].shape[3]
     quantities["multiplier"] = op.outputs[0].shape[3] // op.inputs[0].shape[3]
     quantities["taps"] = _taps(op, op.inputs[1].shape[1:3])
-    quantities["after_product"] = "after_product" in op.options
+    quantities["after_product"] = AFTER_PRODUCT in op.options
     return quantities
 
 
