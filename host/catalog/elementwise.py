@@ -59,7 +59,11 @@ def _binary(operator: str, net: Network, draw: Draw) -> None:
 
 
 def _prelu(net: Network, draw: Draw) -> None:
-    net.activate(draw.feed(net, draw.shape(ranks=(2, 4, 4, 4, 4, 4))), "prelu")
+    x = draw.feed(net, draw.shape(ranks=(2, 4, 4, 4, 4, 4)))
+    if draw.precision == "float32" and draw.chance(0.2):  # one slope for all values, or one for each
+        net.apply("PRELU", x, factors(*draw.choice(((1,), x.shape))))
+    else:
+        net.activate(x, "prelu")
 
 
 def _select(operator: str, net: Network, draw: Draw) -> None:

@@ -40,6 +40,8 @@ def _matmul(net: Network, draw: Draw) -> None:
     rows, depth, columns = draw.choice(((tokens, head, tokens), (tokens, tokens, head)))
     if draw.chance(0.3):
         rows, depth, columns = draw.size(1, 512), draw.channels(), draw.channels()
+    elif draw.chance(0.12):  # a decoder's one new token attends to all that it has cached
+        rows, (depth, columns) = 1, draw.sample((head, draw.size(16, 4096)), 2)
     left, right = (draw.chance(odds) and draw.variant != SIGNED_ACTIVATIONS for odds in (0.05, 0.3))
     x = draw.feed(net, (*batch, depth, rows) if left else (*batch, rows, depth))
     shape = (columns, depth) if right else (depth, columns)

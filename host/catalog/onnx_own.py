@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from host.catalog.draw import Draw, indices
-from host.catalog.entry import FLOAT, Entry, variants_of
+from host.catalog.entry import FLOAT, Entry, variants_of, with_types
 from host.catalog.forms import BLOCK_SIZES
 from host.catalog.matrices import DENSE_TERMS, MATMUL_TERMS, dense_sizes
-from host.catalog.planar import RECURRENT_TERMS
+from host.catalog.planar import RECURRENT_TERMS, recurrent_sizes
 from host.catalog.reductions import REDUCTION_TERMS, reduced
 from predictor import Value
 from predictor.builder import Network
@@ -17,6 +17,7 @@ from predictor.building import factors, operation, weights
 from predictor.graph import Constant, Shape, Tensor, constant
 from predictor.lowering.quantizers import packed_product
 from predictor.operators import onnx_own
+from predictor.readers.onnx_proto import TYPE_CODES
 
 # As attention, relative positions and mixing layers spell their products.
 _EQUATIONS = (
@@ -95,6 +96,27 @@ def _attention(net: Network, draw: Draw) -> None:
     net.append(op.replace(outputs=op.outputs[: 1 + len(past)]), operands)
 
 
+def _linear_attention(net: Network, draw: Draw) -> None:
+    batch, tokens = draw.choice((1, 1, 2)), draw.choice((1, draw.size(2, 64), draw.size(16, 512)))
+    states, readers, size = draw.size(1, 16), draw.choice((1, 1, 2, 4)), draw.choice((8, 16, 32, 64, 128))
+    rule = draw.choice(("linear", "gated", "delta", "gated_delta", "gated_delta"))
+    operands = (
+        *(net.input(batch, tokens, heads * size) for heads in (states * readers, states, states)),
+        net.input(batch, states, size, size) if draw.chance(0.5) else None,
+        net.input(batch, tokens, states * draw.choice((1, size))) if "gated" in rule else None,
+        net.input(batch, tokens, states) if "delta" in rule else None,
+    )
+    tensors = [each and each.tensor for each in operands]
+    op = operation("LinearAttention", tensors, q_num_heads=states * readers, kv_num_heads=states, update_rule=rule)
+    net.append(op.replace(outputs=op.outputs[:2]), operands)
+
+
+def _bit_cast(net: Network, draw: Draw) -> None:
+    dtype = {"float32": "int32", "int64": "uint64"}[draw.precision]
+    net.apply("BitCast", draw.feed(net, draw.shape(1e6)), to=TYPE_CODES[dtype])
+    with_types(net, dtype)
+
+
 def _einsum(net: Network, draw: Draw) -> None:
     equation, tokens = draw.choice(_EQUATIONS), draw.size(8, 400)
     sizes = {"b": draw.size(1, 4), "h": draw.size(1, 12), "d": draw.channels(48, 256), "i": tokens}
@@ -127,10 +149,10 @@ def _integer_product(net: Network, draw: Draw) -> None:
 
 
 def _recurrent(operator: str, net: Network, draw: Draw) -> None:
-    steps, depth, units = draw.size(1, 100), draw.channels(100, 768), draw.rounded(draw.typical(8, 100, 512))
+    steps, batch, depth, units = recurrent_sizes(draw)
     directions = draw.choice((1, 1, 2))
     options = {"hidden_size": units, "direction": "bidirectional" if directions > 1 else "forward"}
-    x = net.input(steps, draw.choice((1, 1, draw.size(1, 8))), depth)
+    x = net.input(steps, batch, depth)
     if operator == "RNN":
         net.apply(operator, x, *(weights(directions, units, size, fan_in=size) for size in (depth, units)), **options)
     else:
@@ -172,6 +194,10 @@ _ATTENTION_TERMS = (
     ),
     *("matrices rows columns masked", "matrices rows columns capped", "rows columns masked"),
 )
+_LINEAR_ATTENTION_TERMS = (
+    *(f"matrices rows columns depth {more}" for more in ("", "readers", "gated", "delta")),
+    *("matrices rows depth gated", "matrices rows columns", "matrices rows", "rows", "rows gated", "rows delta"),
+)
 _PACKED_TERMS = (*DENSE_TERMS, "channels blocks block_size", "rows:R channels:C blocks block_size")
 _rare = partial(Entry, precisions=FLOAT, share=0.0002)
 ENTRIES = [
@@ -189,6 +215,8 @@ ENTRIES = [
     ),
     _rare("RotaryEmbedding", _rotary, _NORM_TERMS),
     _rare("Attention", _attention, _ATTENTION_TERMS, share=0.01),
+    _rare("LinearAttention", _linear_attention, _LINEAR_ATTENTION_TERMS, share=0.002),
+    _rare("BitCast", _bit_cast, precisions=(*FLOAT, "int64"), share=0.00003),
     _rare("EyeLike", lambda net, draw: net.apply("EyeLike", net.input(draw.size(2, 1000), draw.size(2, 1000)))),
     _rare("Einsum", _einsum, _EINSUM_TERMS, share=0.008),
     _rare(

@@ -35,9 +35,14 @@ def _layer_norm(net: Network, draw: Draw) -> None:
     net.apply("LAYER_NORM", x, factors(x.channels), factors(x.channels), axis=2)
 
 
-def _recurrent(operator: str, net: Network, draw: Draw) -> None:
+def recurrent_sizes(draw: Draw) -> tuple[int, int, int, int]:
+    """The steps, the batch, the inputs at each step, and the cells."""
     steps, batch = 1 if draw.chance(0.4) else draw.size(2, 100), draw.size(2, 400) if draw.chance(0.25) else 1
-    depth, units = draw.channels(100, 768), draw.rounded(draw.typical(2, 100, 512))
+    return steps, batch, draw.channels(100, 768), draw.rounded(draw.typical(2, 100, 512))
+
+
+def _recurrent(operator: str, net: Network, draw: Draw) -> None:
+    steps, batch, depth, units = recurrent_sizes(draw)
     directions, rows = 2 if steps > 1 and draw.chance(0.3) else 1, GATES[operator] * units
     matrices = (weights(directions, rows, size, fan_in=size) for size in (depth, units))
     states = (net.input(directions, batch, units) for _ in range(GATES[operator] - 2))

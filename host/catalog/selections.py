@@ -21,7 +21,11 @@ def _alone(operator: str, high: float, net: Network, draw: Draw) -> None:
 
 def _unique(operator: str, net: Network, draw: Draw) -> None:
     """The agent's inputs repeat after so many values."""
-    net.apply(operator, net.input(draw.size(100, 16_000)), idx_out_type=2)
+    if operator == "Unique" and draw.chance(0.4):
+        shape = draw.shape(2e5, (2, 2, 3))
+        net.apply(operator, net.input(*shape), axis=draw.randrange(len(shape)))
+    else:
+        net.apply(operator, net.input(draw.size(100, 16_000)), idx_out_type=2)
     with_types(net, "float32", *["int32" if operator == "UNIQUE" else "int64"] * 3)
 
 
@@ -91,9 +95,12 @@ def _triangle(net: Network, draw: Draw) -> None:
 
 
 def _reverse_sequence(net: Network, draw: Draw) -> None:
-    batch, steps = draw.size(1, 8), draw.size(2, 500)
+    steps, (batch, *features) = (
+        draw.size(2, 500),
+        draw.choice(((draw.size(1, 8), draw.channels()), (draw.size(1, 500),))),
+    )
     lengths = Tensor((batch,), "int64", Constant(low=steps, high=steps))
-    net.apply("ReverseSequence", net.input(steps, batch, draw.channels()), lengths)
+    net.apply("ReverseSequence", net.input(steps, batch, *features), lengths)
 
 
 def _transform(operator: str, net: Network, draw: Draw) -> None:
@@ -123,7 +130,8 @@ ENTRIES = [
         _rare(name, partial(_alone, name, 5e5), ("in", "in rank"), precisions=("bool", "float32"))
         for name in ("WHERE", "NonZero")
     ),
-    *(_rare(name, partial(_unique, name), ("in passes",)) for name in ("UNIQUE", "Unique")),
+    _rare("UNIQUE", partial(_unique, "UNIQUE"), ("in passes",)),
+    _rare("Unique", partial(_unique, "Unique"), ("length passes", "length", "in along_axis")),
     *(
         _rare(name, partial(_suppression, name), _SUPPRESSION_TERMS, share=0.001)
         for name in ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NonMaxSuppression")

@@ -29,9 +29,10 @@ def _volume(operator: str, net: Network, draw: Draw) -> None:
         net.apply(operator, out, weights(*window, filters, depth), x, **options)
 
 
-def _window_options(draw: Draw, window: Shape, strided: float = 0.3) -> dict[str, Any]:
+def _window_options(draw: Draw, window: Shape, strided: float = 0.3, padded: bool = True) -> dict[str, Any]:
     strides = [2 if draw.chance(strided) else 1] * len(window)
-    return {"kernel_shape": window, "strides": strides, "pads": [taps // 2 for taps in window] * 2}
+    pads = [taps // 2 for taps in window] if padded else [0] * len(window)
+    return {"kernel_shape": window, "strides": strides, "pads": pads * 2}
 
 
 def _conv(operator: str, net: Network, draw: Draw) -> None:
@@ -39,7 +40,7 @@ def _conv(operator: str, net: Network, draw: Draw) -> None:
     if operator == "ConvInteger" or (operator == "ConvTranspose" and draw.chance(0.6)):
         space, window = space[1:], window[1:]
     in_groups = draw.chance(0.25) or (operator == "ConvTranspose" and len(window) == 2)
-    groups, depth, filters = (depth, 1, 1) if in_groups else (1, depth, filters)
+    groups, depth, filters = (depth, 1, 1) if in_groups else (1, depth, draw.choice((filters, draw.size(1, 32))))
     x = net.input(1, depth * groups, *space, dtype="uint8" if operator == "ConvInteger" else "float32")
     shape = (depth * groups, filters) if operator == "ConvTranspose" else (filters * groups, depth)
     kernel = weights(*shape, *window)
@@ -62,7 +63,7 @@ def _pool(operator: str, net: Network, draw: Draw) -> None:
     space, _, channels, _ = _video(draw)
     rank, step = draw.choice((2, 3)), draw.choice((1, 16))
     x = net.input(1, channels + -channels % step, *(size + 8 for size in space[-rank:]))
-    options = _window_options(draw, (draw.choice((2, 2, 3, 3, 5)),) * rank, strided=0.6)
+    options = _window_options(draw, (draw.choice((2, 2, 3, 3, 5)),) * rank, 0.5, padded=draw.chance(0.5))
     if draw.chance(0.4):
         options["dilations"] = [2] * rank
     if operator == "AveragePool" and draw.chance(0.5 if rank == 3 or "dilations" in options else 1):

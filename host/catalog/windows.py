@@ -61,6 +61,8 @@ def _conv(net: Network, draw: Draw) -> None:
     filters = draw.rounded(max(round(depth * 6 ** draw.uniform(-1, 1)), 1)) if draw.chance(0.6) else draw.channels()
     if kind in ("stem", "patches"):
         depth, filters = draw.pick({3: 7, 1: 2.5, 2: 0.2, 4: 0.3}), draw.channels(24, 128 if kind == "stem" else 768)
+    elif kind == "squeeze" and draw.chance(0.4):  # a classifier
+        depth, filters = draw.rounded(draw.size(64, 2048)), draw.rounded(draw.size(500, 5000))
     elif kind == "grouped":
         groups = draw.choice((2, 2, 3, 4, 8, 16, 32))
         depth, filters = (max(count // groups, 2) * groups for count in (depth, filters))

@@ -20,7 +20,8 @@ SINCE = {
     **dict.fromkeys(("ScatterND", "ScatterElements"), 18),
     **dict.fromkeys(("AveragePool", "DeformConv"), 19),
     **dict.fromkeys(("AffineGrid", "GridSample"), 20),
-    **{"GroupNormalization": 21, "Attention": 23, "TensorScatter": 24, "CumProd": 26},
+    **{"GroupNormalization": 21, "Attention": 23, "TensorScatter": 24, "CumProd": 26, "BitCast": 26},
+    "LinearAttention": 27,
 }
 
 

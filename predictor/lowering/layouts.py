@@ -57,6 +57,8 @@ def _in_blocks(op: Operation, arrival: Arrival, block: int) -> Layouts:
     elif kind is Kind.POOL:
         is_global = op.outputs[0].shape[1:3] == (1, 1) and op.options.get("whole", "pads" not in op.options)
         packed = channels[0] % block == 0 and (packed or arrival.from_caller or not is_global)
+    elif op.type in ("MaxPool", "AveragePool"):
+        packed = bool(quantities(op)["blocked"])
     elif kind is Kind.RESIZE:
         packed &= all(new % old == 0 for new, old in zip(op.outputs[0].shape, op.inputs[0].shape))
     elif op.type == "MUL" and len(arrival.packed) == 1:

@@ -103,6 +103,28 @@ def _attention(op: Operation) -> Quantities:
     }
 
 
+def _linear_attention_shapes(inputs: Operands, options: Options) -> list[Shape]:
+    """The result, the last state, and the state after each token."""
+    batch, heads, tokens, depth = _heads(inputs[0], options["q_num_heads"])
+    _, states, _, columns = _heads(inputs[2], options.get("v_num_heads") or options["kv_num_heads"])
+    state = states, depth, columns
+    return [(batch, tokens, max(heads, states) * columns), (batch, *state), (batch, tokens, *state)]
+
+
+def _linear_attention(op: Operation) -> Quantities:
+    result, _, (batch, tokens, states, depth, columns) = _linear_attention_shapes(op.inputs, op.options)
+    rule = op.options.get("update_rule", "gated_delta")
+    return {
+        "matrices": batch * states,
+        "rows": tokens,
+        "columns": columns,
+        "depth": depth,
+        "readers": result[2] / (states * columns),
+        "gated": "gated" in rule,
+        "delta": "delta" in rule,
+    }
+
+
 def _determinant(op: Operation) -> Quantities:
     return {"length": op.inputs[0].shape[-1]}
 
@@ -110,6 +132,7 @@ def _determinant(op: Operation) -> Quantities:
 _PRODUCT = matrices.OPERATORS["BATCH_MATMUL"]
 _ATTENTION = "q_num_heads kv_num_heads is_causal scale softcap qk_matmul_output_mode"
 _WITHOUT_WINDOW = {"left_window_size": -1, "right_window_size": -1}  # runtimes have no kernel for a window yet
+_LINEAR_ATTENTION = "q_num_heads kv_num_heads v_num_heads update_rule scale chunk_size"
 _BLOCKS = "K N block_size"
 
 OPERATORS = {
@@ -125,6 +148,8 @@ OPERATORS = {
     "GroupNormalization": _plain(quantities=lambda op: along(op.inputs[0].shape, 1), attributes="epsilon num_groups"),
     "RotaryEmbedding": _plain(quantities=_from_axis, attributes="interleaved rotary_embedding_dim"),
     "Attention": _plain(_attention_shapes, _attention, attributes=_ATTENTION, modes=_WITHOUT_WINDOW),
+    "LinearAttention": _plain(_linear_attention_shapes, _linear_attention, attributes=_LINEAR_ATTENTION),
+    "BitCast": _plain(attributes="to", only_moves=True),
     "EyeLike": _plain(attributes="k", only_moves=True),
     "Einsum": _plain(einsum.shapes, einsum.quantities, attributes="equation"),
     "SimplifiedLayerNormalization": _plain(quantities=_from_axis, attributes="axis epsilon"),

@@ -47,6 +47,13 @@ def _onnx_unique_shapes(inputs: Operands, options: Options) -> list[Shape]:
     return [(count,) if axis is None else source.shape, *[(count,)] * 3]
 
 
+def _onnx_unique(op: Operation) -> Quantities:
+    """Along an axis it sorts whole slices."""
+    axis, source = op.options.get("axis"), op.inputs[0]
+    count = source.size if axis is None else source.shape[axis]
+    return {"passes": doublings(count), "length": count, "along_axis": axis is not None}
+
+
 def _compress_shapes(inputs: Operands, options: Options) -> list[Shape]:
     condition = inputs[1]
     count = int(condition.values.sum()) if condition.is_known else condition.size
@@ -92,7 +99,7 @@ OPERATORS = {
     **{f"UNSORTED_SEGMENT_{name}": _plain(_segment_shapes) for name in ("SUM", "PROD", "MAX", "MIN")},
     # ONNX's own.
     "NonZero": _plain(lambda inputs, _: [(len(inputs[0].shape), inputs[0].size)], result_type="int64", attributes=""),
-    "Unique": _plain(_onnx_unique_shapes, _sorting, attributes="sorted", modes={"axis": None}),
+    "Unique": _plain(_onnx_unique_shapes, _onnx_unique, attributes="sorted axis"),
     "Compress": _picking(_compress_shapes, _compress, attributes="axis"),
     "NonMaxSuppression": _plain(
         _onnx_suppression_shapes, _onnx_suppression, result_type="int64", attributes="center_point_box"

@@ -283,5 +283,6 @@ OPERATORS: dict[str, Rule] = {
     "GatherND": _gather_slices,
     "OneHot": _one_hot,
     "EyeLike": lambda call, x: call.keep(x, outputs=[Tensor(x.shape, _named_type(call) or x.tensor.dtype)]),
+    "BitCast": lambda call, x: call.keep(x, outputs=[Tensor(x.shape, dtype_of(call.attributes["to"]))]),
     "TopK": _top,
 }
