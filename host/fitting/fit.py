@@ -35,7 +35,7 @@ class FitEffort(NamedTuple):
 
 
 # More samples than these no longer lower the error, and this many splits fill about 250 KB.
-FULL = FitEffort(kernels=48_000, networks=1000, splits=1400)
+FULL = FitEffort(kernels=60_000, networks=1000, splits=1400)
 # Enough to tell where the errors are, in the middle of a sweep.
 ROUGH = FitEffort(kernels=9000, networks=100, splits=80)
 
@@ -62,7 +62,8 @@ def _fit_kernels(series: Series, pace: Pace, effort: FitEffort) -> Predictor:
     call_ms = _idle_call_ms(probes, pace)
     shares = {family.name: family.share for family in backend_of(series.target).families(PRECISIONS)}
     trials = series.trials(KERNEL, effort.kernels, {name: share**_SAMPLES_FOCUS for name, share in shares.items()})
-    samples = samples_of(trials, pace, Predictor(series.target, {}, context=Context(call_ms)))
+    idle = Predictor(series.target, {}, context=Context(call_ms))
+    samples = samples_of(trials, pace, idle, series.counts(KERNEL))
     if not samples:
         raise UserError(
             f"the workspace holds no undisturbed kernel timings of {series.target}",

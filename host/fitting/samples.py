@@ -14,7 +14,7 @@ from predictor import Graph, Predictor
 from predictor.graph import Operation
 from predictor.lowering import lowering_for
 from predictor.lowering.types import retyped
-from predictor.operators import family, operator_in, quantities
+from predictor.operators import family, operator_in, precision, quantities
 from predictor.operators.planar import PLANAR
 
 _CALL = "CALL/float32"
@@ -49,22 +49,34 @@ def timed_graphs(trials: Iterable[Trial], pace: Pace, known: Predictor) -> tuple
     return [graph for graph, _ in kept], [ms for _, ms in kept]
 
 
-def samples_of(trials: Iterable[Trial], pace: Pace, known: Predictor) -> dict[str, list[Sample]]:
+def _as_run(op: Operation, lowered: Graph) -> Operation:
+    """What lowering made of a swept kernel.
+
+    A small one keeps its 64 bits. Narrowed, it would start a family of small kernels, which would price large ones too.
+    """
+    found = next((node.op for node in lowered.nodes[::-1] if node.op.type in (op.type, PLANAR + op.type)), op)
+    return op if "int64" in precision(op) and "int64" not in precision(found) else found
+
+
+def samples_of(
+    trials: Iterable[Trial], pace: Pace, known: Predictor, swept: Iterable[str] | None = None
+) -> dict[str, list[Sample]]:
     """By family. A kernel takes what its graph took, less the edges and less any graph without the kernel.
 
     The edges are costed by the `known` models or, where there are none, by a fit to the trials that timed them. Where
-    none did, a call takes what an idle one did.
+    none did, a call takes what an idle one did. Given the trials' families as `swept`, it holds one trial at a time.
     """
-    trials = list(trials)
-    lower = lowering_for(known.target, swept={*known.kernels, *(trial.source for trial in trials)})
+    if swept is None:
+        trials = list(trials)
+        swept = {trial.source for trial in trials}
+    lower = lowering_for(known.target, swept={*known.kernels, *swept})
     samples: dict[str, list[Sample]] = {}
     edges: dict[str, list[_Edge]] = {}
     for trial in with_clean_rounds(trials, pace):
         measured, without, *_ = *trial.latencies_ms(pace), 0.0
         op = subject(trial.graphs[0], trial.source)
         graphs = [] if op.type in _EDGES else list(map(lower, trial.graphs))
-        nodes = graphs[0].nodes[::-1] if graphs else ()
-        op = next((node.op for node in nodes if node.op.type in (op.type, PLANAR + op.type)), op)
+        op = _as_run(op, graphs[0]) if graphs else op
         rows = samples.setdefault(family(op), [])
         for sign, graph in zip((1, -1), graphs):
             edges.setdefault(_CALL, []).append(

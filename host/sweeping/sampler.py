@@ -22,7 +22,7 @@ _FOCUS = 0.72
 _USUAL_ERROR = 0.05  # a family with another error gets from half to three times its share
 _COMPUTED_SHAPES_SHARE = 0.2
 # Each family gets its first kernels before any gets more: as many as this share of the jobs buys, within the limits.
-_FIRST_SHARE, _FEWEST_KERNELS, _MOST_FIRST_KERNELS = 0.2, 6, 48
+_FIRST_SHARE, _FEWEST_KERNELS, _MOST_FIRST_KERNELS = 0.2, 6, 80
 # The common families begin this many turns before the rare ones, so that even the shortest sweep knows them.
 _HEAD_START = 0.15
 _GIVE_UP_AFTER = 4  # failures of a source that has never run

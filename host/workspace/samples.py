@@ -19,7 +19,7 @@ from predictor import Target
 from predictor.target import stored_target
 from protocol import Condition, DeviceInfo
 
-_FEWEST_LOADED = 48  # of each source, however low the limit
+_FEWEST_LOADED = 80  # of each source, however low the limit
 
 
 class Sweep(NamedTuple):
