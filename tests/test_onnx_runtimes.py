@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 from onnx_models import block, onnx, onnx_of, operators, written
 
-from device_agent.runtimes import onnxruntime
+from device_agent import runtimes
+from device_agent.runtimes import onnxruntime, openvino
+from device_agent.timing import run_job
 from host import cli
 from host.catalog import subject
 from host.catalog.draw import Draw
@@ -212,6 +215,47 @@ def test_a_pool_that_is_cut_from_a_model_is_timed_in_the_layout_that_it_had_ther
     assert samples_of([trial], Pace.at(1), Predictor(target, {})).keys() == {"AVERAGE_POOL_2D/float32"}
 
 
+def test_small_samples_in_64_bits_start_no_family_in_32():
+    (family,) = (each for each in families(target=ORT) if each.name == "SLICE/int64")
+    drawn = itertools.islice(family.samples(Draw(0)), 60)
+    trials = [Trial(KERNEL, family.name, graphs, [Round((9000,), 1, False, 0)]) for graphs in drawn]
+    assert "SLICE/int32" in {each.family for trial in trials for each in unpriced(trial.graphs[0])}
+    assert samples_of(trials, Pace.at(1), Predictor(ORT, {})).keys() == {"SLICE/int64"}
+
+
+def unpriced(graph):
+    return Predictor(ORT, {}).predict(graph, partial=True).kernels
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_a_dilated_pool_stays_in_the_layout_of_the_convolution_before_it(tmp_path, pool):
+    text = f"""m (float[1, 16, 20, 20] x) => (float[1, 16, 18, 18] y) {{
+        made = Conv (x, w)
+        y = {pool} <kernel_shape = [2, 2], dilations = [2, 2]> (made)
+    }}"""
+    model = onnx_of(text, opset=19, w=np.ones((16, 16, 1, 1), np.float32))
+    found = operators(lower(read_model(model), ORT))
+    assert found == ["REORDER", "CONV_2D", pool, "REORDER"]
+    if onnxruntime._channel_block():
+        assert [node.op_type for node in optimised_nodes(model, tmp_path)][-2:] == [pool, "ReorderOutput"]
+
+
+def test_openvino_compiles_a_model_that_comes_again_only_once(monkeypatch):
+    compiled, compile_model = [], openvino.OpenvinoModel._compile
+    monkeypatch.setattr(openvino, "_kept", {})
+    monkeypatch.setattr(openvino, "_MOST_KEPT", 2)
+    monkeypatch.setattr(openvino.OpenvinoModel, "_compile", lambda *given: compiled.append(compile_model(*given)))
+
+    def compilations(channels, comes_again=True, threads=1):
+        net, before = Network(), len(compiled)
+        job = replace(graph_job(net.graph(net.conv(net.input(1, 8, 8, 4), channels)), "onnx"), comes_again=comes_again)
+        assert run_job(job, runtimes.find("openvino"), RuntimeOptions("openvino", threads), {}, Path()).samples_ns
+        return len(compiled) - before
+
+    assert [compilations(channels) for channels in (4, 4, 8, 4, 12, 4, 8)] == [1, 0, 1, 0, 1, 0, 1]
+    assert compilations(8, comes_again=False) == compilations(8, threads=2) == 1
+
+
 def test_an_unknown_runtime_keeps_the_files_layout_unless_it_says_otherwise():
     net, unknown = Network(), Target(runtime="vendor", model_format="onnx")
     graph = net.graph(net.conv(net.input(1, 40, 40, 32), 16))
@@ -230,8 +274,7 @@ def test_a_short_sweep_predicts_extends_and_validates(at_any_pace, tmp_path, cap
     output, model = tmp_path / "predictor.json", tmp_path / "model.onnx"
     onnx.save(block(), model)
     common = ["-o", str(output), "--workspace", str(tmp_path / "workspace")]
-    budget = "25s" if runtime == "openvino" else "12s"
-    assert cli.run(["sweep", "--runtime", runtime, "--precision", "float32", "--budget", budget, *common]) == 0
+    assert cli.run(["sweep", "--runtime", runtime, "--precision", "float32", "--budget", "12s", *common]) == 0
     assert cli.run(["sweep", *common, "--for", str(model)]) == 0
     predictor = Predictor.load(output)
     assert predictor.target.runtime == runtime and predictor.kernels["CONV_2D/float32"].samples >= 4

@@ -23,6 +23,9 @@ _TRAFFIC_BYTES_PER_MS = (0, 4e6, 16e6)
 _FEWEST_NETWORKS = 10
 # How far the time of a family, and that of all families of one precision, is expected to move.
 _FAMILY_DEVIATION, _PRECISION_DEVIATION = 0.15, 0.05
+# Generated networks share a few kinds of block, so more than this many mostly repeat the same errors. Those would move
+# a small family that merely appears in the block, such as its activation, unless its scale is held more tightly.
+_INDEPENDENT_NETWORKS, _TIGHTENING = 100, 0.75
 # A kernel that is looped alone keeps the runtime's code in the caches, so it starts at another cost inside a model.
 # As shares of an idle call, this is how far that is expected to move for every kernel, and for one family's.
 _START_DEVIATION, _OWN_START_DEVIATION = 0.5, 0.1
@@ -45,9 +48,10 @@ def fit_context(alone: Predictor, networks: Sequence[Graph], measured_ms: Sequen
         return Guesses(np.column_stack([kernels.per_graph(each) for each in parts_ms]), list(effects), are_signed)
 
     members = kernels.members(alone.kernels)
+    family_deviation = _FAMILY_DEVIATION * min(_INDEPENDENT_NETWORKS / len(networks), 1) ** _TIGHTENING
     groups = {"call": call_guess(kernels, call_ms)}
     for name, own in members.items():
-        scale: Effects = {("family", name): _FAMILY_DEVIATION, ("precision", precision_in(name)): _PRECISION_DEVIATION}
+        scale: Effects = {("family", name): family_deviation, ("precision", precision_in(name)): _PRECISION_DEVIATION}
         groups[name] = guesses([own * ms], [scale])
     starting = [np.ones(len(ms)), *members.values()]
     start_effects: list[Effects] = [
