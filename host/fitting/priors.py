@@ -6,7 +6,7 @@ There are far more work terms than models, so none is chosen: each starts from a
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +37,10 @@ _STEPS = (
     ("weight_bytes", [1 << 14, 1 << 16, 1 << 18, 1 << 20], None, 0.03),
     ("stride", [1], None, 0.1),
 )
+# Accelerators often run a 3x3 convolution with no stride by Winograd's method, which takes far fewer multiplications.
+_NINE_TAPS = (("window", 8, True), ("window", 9, False))
+_WINOGRAD = (*_NINE_TAPS, ("stride", 1, False))
+_NOT_WINOGRAD = ((("window", 8, False),), (("window", 9, True),), (*_NINE_TAPS, ("stride", 1, True)))
 
 
 def main_costs(operator: str) -> dict[str, float]:
@@ -113,6 +117,16 @@ def _step_parts(name: str, kernels: Sequence[Quantities]) -> Iterator[Part]:
             yield Part({term: costs[term] * share}, effects, ((quantity, threshold, True),))
 
 
+def _with_winograd(name: str, parts: Iterable[Part]) -> Iterator[Part]:
+    """Gives the main work of those convolutions a factor of its own."""
+    for part in parts:
+        if operator_in(name) == "CONV_2D" and ("role", True) in part.effects:
+            yield part._replace(where=_WINOGRAD, effects={**part.effects, ("winograd", name): 0.4})
+            yield from (part._replace(where=tests) for tests in _NOT_WINOGRAD)
+        else:
+            yield part
+
+
 def _term_groups(operator: str) -> dict[str, list[str]]:
     """The catalog's terms, the main one first, each with its variants that round one quantity up to a tile."""
     main, *lesser = entries()[operator].terms if operator in entries() else ("out",)
@@ -127,13 +141,17 @@ def _term_groups(operator: str) -> dict[str, list[str]]:
 class PriorFit:
     """The guesses for some models' kernels, and the predictor that a fit makes of them."""
 
-    def __init__(self, graphs: Sequence[Graph], known: Predictor, with_steps: bool) -> None:
-        """`known` has the target and any fusion rules. Steps make each family's tree large, so they are for a few."""
+    def __init__(self, graphs: Sequence[Graph], known: Predictor, is_accelerated: bool) -> None:
+        """`known` has the target and any fusion rules.
+
+        An accelerator's sweep has too many families for steps, which make each one's tree large.
+        """
         self._known, self.kernels = known, Kernels(list(map(known.lower, graphs)), known.splitter)
         self._members, self._parts = dict(sorted(self.kernels.members().items())), {}
         for name, own in self._members.items():
             rows = self.kernels.quantities(own)
-            self._parts[name] = [*_term_parts(name, rows), *(_step_parts(name, rows) if with_steps else ())]
+            terms = _term_parts(name, rows)
+            self._parts[name] = [*_with_winograd(name, terms)] if is_accelerated else [*terms, *_step_parts(name, rows)]
         self.call_ms = _UNITS[""] / 1e6
 
     def guesses(self, counted: np.ndarray | bool = True) -> dict[str, Guesses]:
@@ -158,6 +176,6 @@ class PriorFit:
 
 def fit_from_priors(graphs: Sequence[Graph], measured_ms: Sequence[float], target: Target) -> Predictor:
     """Fusion is not known, and shows as a kernel that costs little."""
-    prior = PriorFit(graphs, Predictor(target, {}), with_steps=True)
+    prior = PriorFit(graphs, Predictor(target, {}), is_accelerated=False)
     fit = WholeModelFit(prior.guesses(), measured_ms)
     return calibrated(prior.predictor(fit), prior.kernels, fit)

@@ -92,7 +92,7 @@ def fit_packed(series: Series) -> Predictor:
 class _Passes:
     def __init__(self, graphs: Sequence[Graph], measured_ms: Sequence[float], known: Predictor) -> None:
         self._graphs, self._measured_ms, self._views_are_free = graphs, measured_ms, False
-        prior = PriorFit(graphs, known, with_steps=False)
+        prior = PriorFit(graphs, known, is_accelerated=True)
         self.fit = WholeModelFit(prior.guesses(), measured_ms)
         # The models with the quickest kernels go at the pace of their launches.
         launch_ms = float(np.quantile(measured_ms / np.diff(prior.kernels.bounds), 0.05))
@@ -129,7 +129,7 @@ class _Passes:
         return np.array(found)
 
     def refit(self, vanishing: Callable[[Kernels], Mapping[str, np.ndarray]]) -> None:
-        prior, launch_ms = PriorFit(self._graphs, self.found, with_steps=False), self.found.context.launch_ms
+        prior, launch_ms = PriorFit(self._graphs, self.found, is_accelerated=True), self.found.context.launch_ms
         kernels = prior.kernels
         ms = np.nan_to_num(kernels.modelled(self.found.kernels)[0])
         is_present = ~(_are_views(kernels) & self._views_are_free)
