@@ -9,12 +9,14 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from installing.environments import environment, run
 
 # Tests that need one of these programs skip without it. Each is given with its Debian package.
 PROGRAMS = {"chromium": "chromium", "node": "nodejs", "ip": "iproute2", "gcc": "gcc", "git": "git"}
+PACKAGES = ("device_agent", "host", "predictor", "protocol")
 AGENT_TESTS = ("tests/test_agent_jobs.py", "tests/test_agent_hardware.py")
 
 
@@ -49,19 +51,40 @@ def for_old_runtime(name: str, versions: tuple[str, ...], *requirements: str) ->
     return None
 
 
-def main(arguments: list[str]) -> None:
-    install_programs()
+def checked_environment() -> Path:
+    """The main one, once ruff and mypy have passed in it."""
     python = environment(".venv-test", "--editable", ".[test,onnx,onnxruntime,openvino]")
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check", "--quiet")
     run(python, "-m", "mypy")
-    if not arguments:
-        # The quantiser pins an older LiteRT, and the other tests should run on the one that users get.
-        run(environment(".venv-tune", "--editable", ".[tune]", "pytest"), "-m", "pytest", "-q", "tests/test_tune.py")
-        host_needs = "pytest", "cryptography", "zeroconf", "tflite", "tqdm"
-        if old := for_old_runtime(".venv-tflite-runtime", ("3.10", "3.11"), *host_needs):
+    # The tests start hundreds of processes, and each would compile the source anew where Python may not cache it.
+    run(python, "-m", "compileall", "-q", *PACKAGES)
+    return python
+
+
+def other_environments() -> tuple[Path, Path | None, Path | None]:
+    """For the quantiser, which pins an older LiteRT than users get; for tflite-runtime; and for a board's Python."""
+    host_needs = "pytest", "cryptography", "zeroconf", "tflite", "tqdm"
+    return (
+        environment(".venv-tune", "--editable", ".[tune]", "pytest"),
+        for_old_runtime(".venv-tflite-runtime", ("3.10", "3.11"), *host_needs),
+        for_old_runtime(".venv-board", ("3.8",)),
+    )
+
+
+def main(arguments: list[str]) -> None:
+    # Installing runs side by side. The tests do not, since many of them time something.
+    with ThreadPoolExecutor() as pool:
+        programs = pool.submit(install_programs)
+        others = None if arguments else pool.submit(other_environments)
+        python = checked_environment()
+    programs.result()
+    if others:
+        tune, old, board = others.result()
+        run(tune, "-m", "pytest", "-q", "tests/test_tune.py")
+        if old:
             run(old, "-m", "pytest", "-q", *AGENT_TESTS)
-        if board := for_old_runtime(".venv-board", ("3.8",)):
+        if board:
             os.environ["LATHOST_BOARD_PYTHON"] = str(board)
     run(python, "-m", "pytest", "-q", "-rs", *arguments)
 

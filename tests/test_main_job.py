@@ -48,7 +48,7 @@ def test_fusions_are_printed_with_their_evidence(lathost):
     assert code == 0 and "CONV_2D > RELU6" in out and "saving (interval)" in out
 
 
-def test_validate_shows_predicted_beside_measured_and_counts_a_bad_file_as_a_miss(lathost):
+def test_validate_shows_predicted_beside_measured_and_counts_a_bad_file_as_a_miss(lathost, at_any_pace):
     Path("cut.tflite").write_bytes(Path("model.tflite").read_bytes()[:300])
     code, out, err = lathost("validate", "predictor.json", "model.tflite", "cut.tflite", "absent.tflite", "--json")
     good, cut, absent = json.loads(out)["models"]
