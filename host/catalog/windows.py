@@ -51,6 +51,10 @@ def _conv(net: Network, draw: Draw) -> None:
         taps, dilation = draw.pick({(3, 1): 5, (5, 1): 1.5, (7, 1): 1.5, (3, draw.size(2, 24)): 2})
         net.conv(draw.feed(net, (1, side, side, depth)), filters, taps, 1, draw.activation(), dilation=dilation)
         return
+    if draw.chance(0.12):  # networks that segment or restore an image do much of their work at its full size
+        side, depth, filters = draw.size(128, 400), draw.rounded(draw.size(8, 96)), draw.rounded(draw.size(8, 64))
+        net.conv(draw.feed(net, (1, side, side, depth)), filters, 3, draw.choice((1, 1, 2)), draw.activation())
+        return
     if draw.chance(0.14):
         image, window = _unusual(draw)
         filters, placement = draw.rounded(draw.size(1, 256)), _placement(draw, image, window, 0.5)
