@@ -13,7 +13,7 @@ from host.catalog.planar import read_one_pixel, reorder
 from host.system.errors import UserError
 from host.writers.onnx_file import SPELLINGS
 from predictor import Network
-from predictor.building import weights
+from predictor.building import factors
 from predictor.graph import NO_ID, Graph, Operation, constant, graph_of
 from predictor.lowering.onnx_runtimes import OnnxRuntime
 from predictor.lowering.quantization import INTEGER_KERNELS
@@ -68,7 +68,8 @@ _CONVERSIONS = {
 # These mostly see images, which here are planes.
 _ON_IMAGES = ("ADD", "SUB", "MUL", "DIV", "PRELU", "CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "PAD", "MEAN")
 _PLANES_SHARE = 0.8
-_HALF = constant(0.5, "float32")  # the agent's inputs lie between 0 and 1
+# About a third of the agent's inputs lie below this. Signs then change about as often as inside a generated network.
+_LOW = constant(0.3, "float32")
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,10 @@ def in_layout(op: Operation, packed: bool) -> tuple[Graph, Graph]:
 
 def _following(op: Operation, packed: bool, counted: bool) -> Graph:
     net, (shape, dtype, *_) = Network(), op.inputs[0]
-    x = net.conv(net.input(*shape[:3], 1), shape[3]) if packed else net.apply("SUB", net.input(*shape), _HALF)
+    x = net.input(*shape[:3], 1) if packed else net.input(*shape)
     if op.type == "PRELU":  # those inputs repeat, and a processor would learn their signs
-        x = net.apply("MUL", x, weights(*shape[len(shape) // 2 :]))
+        x = net.apply("MUL", x, factors(*shape[len(shape) // 2 :]))
+    x = net.conv(x, shape[3]) if packed else net.apply("SUB", x, _LOW)
     if counted:
         x = net.apply(op.type, x, *op.inputs[1:], **op.options)
     return net.graph(read_one_pixel(net, x) if packed and shape[3] % 4 == 0 else x, precision=dtype)

@@ -131,7 +131,7 @@ ENTRIES = [
         for name in ("WHERE", "NonZero")
     ),
     _rare("UNIQUE", partial(_unique, "UNIQUE"), ("in passes",)),
-    _rare("Unique", partial(_unique, "Unique"), ("length passes", "length", "in along_axis")),
+    _rare("Unique", partial(_unique, "Unique"), ("length passes", "length", "runs")),
     *(
         _rare(name, partial(_suppression, name), _SUPPRESSION_TERMS, share=0.001)
         for name in ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NonMaxSuppression")

@@ -50,8 +50,8 @@ def _onnx_unique_shapes(inputs: Operands, options: Options) -> list[Shape]:
 def _onnx_unique(op: Operation) -> Quantities:
     """Along an axis it sorts whole slices."""
     axis, source = op.options.get("axis"), op.inputs[0]
-    count = source.size if axis is None else source.shape[axis]
-    return {"passes": doublings(count), "length": count, "along_axis": axis is not None}
+    found = along((source.size,), 0) if axis is None else along(source.shape, axis)
+    return {**found, "passes": doublings(found["length"])}
 
 
 def _compress_shapes(inputs: Operands, options: Options) -> list[Shape]:
