@@ -149,7 +149,7 @@ def _progress(setup: SweepSetup, budget_s: float) -> tqdm:
 
 def _fitting_s(budget_s: float) -> float:
     """Kept back for the final fit, whose time grows with the samples up to a limit."""
-    return min(2 + 0.16 * budget_s, 0.3 * budget_s, 15)
+    return min(2 + 0.16 * budget_s, 0.3 * budget_s, 22)
 
 
 def check_reference(setup: SweepSetup, expected_ns: float) -> float:
