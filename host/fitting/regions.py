@@ -17,16 +17,18 @@ from host.fitting.nonnegative import NOISE_FLOOR, Normal, solve_sparse
 from predictor.latency import KernelModel, Region, Split, Terms, Tree, parse_term, table_of
 from predictor.operators.row import Quantities
 
-_FEWEST_IN_REGION = 5
+# A few odd samples can make a region of their own, which then prices many usual kernels by a fluke. So a family that
+# has samples to spare needs more in each region: this share of them, within these limits.
+_REGION_SHARE, _REGION_SAMPLES = 1 / 120, (5, 12)
 _THRESHOLDS_TRIED = 24  # for each quantity
 _SPLITS_REFITTED = 2  # of those that look best with the parent's terms
 _SIGNIFICANT_SPLIT = 9.0  # times the remaining variance
 _OUTLIER = 0.12  # a larger log error comes from a disturbance, or from another path that a split has yet to find
 _MOST_PASSES = 5
 _ANCHORS = 100
-# A region is also fitted to its parent's shape, with the weight of this many samples. That keeps it sensible in the
-# directions in which its own samples do not vary.
-_PARENT_WEIGHT = 0.08
+# A region is also fitted to its parent's shape, which keeps it sensible in the directions in which its own samples do
+# not vary. The parent weighs as much as this share of the family's samples, within these limits.
+_PARENT_SHARE, _PARENT_SAMPLES = 1 / 600, (0.08, 1.5)
 _UNKNOWN_SPREAD = 0.15  # what a region is taken to have before its own samples say otherwise
 
 
@@ -79,12 +81,14 @@ class _Family:
         self.target = ms / measured
         # For each term, the samples in which it is largest for their time: where a wrong term would do most harm.
         self.oddest = np.unique(np.argsort(-self.design, axis=0)[:3])
+        self.fewest = int(np.clip(_REGION_SHARE * len(samples), *_REGION_SAMPLES))
+        self.parent_weight = float(np.clip(_PARENT_SHARE * len(samples), *_PARENT_SAMPLES))
         self.root = self._fit(np.arange(len(samples)), _MOST_PASSES)
 
     def plan_split(self, node: _Node) -> float:
         """Finds the node's best split, and returns the loss that it would remove."""
         count = len(node.rows)
-        if count < 2 * _FEWEST_IN_REGION + 2 or node.loss < count * NOISE_FLOOR**2:
+        if count < 2 * self.fewest + 2 or node.loss < count * NOISE_FLOOR**2:
             return 0.0
         best, prior = 0.0, self._prior(node)
         for column, threshold in self._promising(node):
@@ -104,7 +108,7 @@ class _Family:
         design = self.design[rows]
         modelled = design[:, node.columns] @ node.coefficients + 1 - self.target[rows]
         design = design / np.maximum(modelled, 0.05)[:, None]
-        return design.T @ design * (_PARENT_WEIGHT / len(rows))
+        return design.T @ design * (self.parent_weight / len(rows))
 
     def _fit(self, rows: np.ndarray, passes: int, parent: _Node | None = None, gram: np.ndarray | None = None) -> _Node:
         """Reweighted least squares, which starts from the parent's terms, scaled to these rows."""
@@ -140,12 +144,12 @@ class _Family:
         table, count = self.table[node.rows], len(node.rows)
         ordered = np.sort(table, axis=0)
         shares = 1 / (1 + np.exp(np.linspace(4.5, -4.5, _THRESHOLDS_TRIED)))  # denser towards both ends
-        positions = np.clip((shares * count).astype(int), _FEWEST_IN_REGION - 1, count - _FEWEST_IN_REGION - 1)
+        positions = np.clip((shares * count).astype(int), self.fewest - 1, count - self.fewest - 1)
         tests = [
             (column, value)
             for column, values in enumerate(ordered[positions].T.tolist())
             for value in dict.fromkeys(values)
-            if value < ordered[count - _FEWEST_IN_REGION, column]
+            if value < ordered[count - self.fewest, column]
         ]
         if not tests:
             return []
