@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..graph import Graph, Node, Operation
-from ..operators import precision
+from ..operators import label, precision
 from ..operators.windows import AFTER_PRODUCT
 
 # These do no arithmetic of their own, so the kernel before them still counts.
@@ -18,9 +18,9 @@ def with_neighbours_marked(graph: Graph) -> Graph:
     """
     nodes = graph.nodes
     depthwise = [index for index, node in enumerate(nodes) if node.op.type == "DEPTHWISE_CONV_2D"]
-    marked = {
-        index for index in depthwise if precision(nodes[index].op) == "dynamic" and _is_after_product(graph, index)
-    }
+    # A label is worked out once for an operation that many graphs share.
+    dynamic = (index for index in depthwise if label(nodes[index].op) == "DEPTHWISE_CONV_2D/dynamic")
+    marked = {index for index in dynamic if _is_after_product(graph, index)}
     if not marked:
         return graph
     return graph._replace(nodes=tuple(_marked(node) if index in marked else node for index, node in enumerate(nodes)))
