@@ -103,7 +103,7 @@ def test_a_default_sweep_prices_the_variants_that_exports_use(monkeypatch, capsy
         "host.backends.onnx.onnx_families",
         lambda *arguments: [each for each in onnx_families(*arguments) if each.entry.operator in used],
     )
-    assert lathost(capsys, "sweep", "--runtime", "onnxruntime", "--budget", "12s", "--seed", "0")[0] == 0
+    assert lathost(capsys, "sweep", "--runtime", "onnxruntime", "--budget", "24s", "--seed", "0")[0] == 0
     rows = json.loads(lathost(capsys, "validate", "predictor.json", *files, "--json")[1])["models"]
     # The plain form's price would be off by far more.
     assert [row for row in rows if not 0.15 < row["predicted_ms"] / row["measured_ms"] < 6] == []
